@@ -1,0 +1,26 @@
+# Each target builds the environment that it needs in .venv. In an environment that is already
+# complete, such as the one from environment.yml, pass VENV= to use that instead.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(if $(VENV),$(VENV)/bin/)
+needs = $(if $(VENV),$(VENV)/has-$(1))
+
+.PHONY: figures test lab
+
+figures: $(call needs,notebooks)
+	$(BIN)umaxent reproduce --scale paper
+
+test: $(call needs,test)
+	$(BIN)ruff check .
+	$(BIN)ruff format --check .
+	$(BIN)mypy
+	$(BIN)python -m pytest -q --nbval --nbval-current-env
+
+lab: $(call needs,notebooks)
+	$(BIN)jupyter lab notebooks
+
+$(VENV)/has-%: pyproject.toml environment.yml
+	test -x $(BIN)python || $(PYTHON) -m venv $(VENV)
+	sed -n 's/-base=/=/; /python=/d; s/^  - \(.*\)=\(.*\)/\1==\2/p' environment.yml > $(VENV)/pins.txt
+	$(BIN)python -m pip install --quiet --constraint $(VENV)/pins.txt --editable '.[$*]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Estimate a distribution seen through a known noisy channel."""
