@@ -1,0 +1,232 @@
+"""The paper's own procedure (Appendix B.3): SLSQP on program 11, from ten random starts.
+
+This is the independent reference for the default solver, so it shares no code with it. The
+variables are the paper's, p, λ and η, side by side in one vector. Three things are added, each
+because it makes the procedure succeed more often: features are scaled, dependent channel rows are
+removed, and p has move limits.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import nlopt
+import numpy as np
+from scipy.special import logsumexp, rel_entr
+
+# Appendix B.3's settings.
+N_STARTS = 10
+START_SCALE = 0.1
+STEP_TOLERANCE = 1e-15
+LARGEST_WEIGHT = 1000.0
+# "Increase tolerance and repeat": the misfit allowed to an exact channel in each round of starts.
+TOLERANCES = (1e-9, 1e-7, 1e-5)
+# SLSQP ends on the ellipsoid's surface only to rounding, so it aims inside by this share of it.
+MARGIN = 1e-9
+# A first step that takes some p to 0 leaves SLSQP stalled there, where log p is too steep. So a
+# start runs in legs of this many evaluations, and no p may fall by more than this factor in one.
+LEG_EVALUATIONS = 50
+LARGEST_FALL = 10
+# The lower bound on p, which keeps log p finite.
+SMALLEST_PROBABILITY = 1e-16
+
+# Maps the variables to the values of some constraints and their Jacobian.
+Constraint = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Data = Sequence[tuple[np.ndarray, np.ndarray]]
+
+
+def search(
+    exact: Data,
+    sampled: Data,
+    features: np.ndarray | None,
+    prior: np.ndarray,
+    *,
+    threshold: float,
+    rng: np.random.Generator,
+    max_evaluations: int = 1000,
+) -> np.ndarray | None:
+    """Minimise KL(p ‖ prior) over the members of the family that explain the signals.
+
+    Parameters
+    ----------
+    exact : list of (channel[y, w], probs[y])
+        Channels to meet to 1e-9. If no start does so, the tolerance is raised to 1e-7 and then
+        to 1e-5, so the caller must measure the residual.
+    sampled : list of (channel[y, w], counts[y])
+        Channels whose chi-squared statistics (Section 8.2) may add up to `threshold` at most.
+    features : features[k, w], or None for program 6
+    prior : prior[w]
+        Normalised. States with prior 0 get probability 0.
+    max_evaluations : int
+        The cap on each start. The paper's is 1,000,000.
+
+    Returns
+    -------
+    p[w], the best feasible point of any start, or None if no start reached one.
+
+    Examples
+    --------
+    >>> channel = np.array([[0.95, 0.55, 0.95], [0.05, 0.45, 0.05]])
+    >>> exact, features = [(channel, np.array([0.9, 0.1]))], np.array([[1.0, 0, 0]])
+    >>> rng = np.random.default_rng(0)
+    >>> search(exact, [], features, np.full(3, 1 / 3), threshold=0, rng=rng).round(6)
+    array([0.75 , 0.125, 0.125])
+    """
+    program = _Program(exact, sampled, features, prior, threshold)
+    if program.explains(program.prior, TOLERANCES[0]):
+        return prior.copy()
+    found: list[np.ndarray] = []
+    for tolerance in TOLERANCES if exact else TOLERANCES[:1]:
+        for _ in range(N_STARTS):
+            found.append(program.descend(program.start(rng), tolerance, max_evaluations))
+        if feasible := [p for p in found if program.explains(p, tolerance)]:
+            best = np.zeros_like(prior)
+            best[prior > 0] = min(feasible, key=lambda p: rel_entr(p, program.prior).sum())
+            return best
+    return None
+
+
+class _Program:
+    """Program 11 over the states that the prior allows."""
+
+    def __init__(
+        self,
+        exact: Data,
+        sampled: Data,
+        features: np.ndarray | None,
+        prior: np.ndarray,
+        threshold: float,
+    ) -> None:
+        allowed = prior > 0
+        self.prior = prior[allowed]
+        self.n_states = len(self.prior)
+        # As p sums to 1, a channel is met where misfit @ p = 0, and the statistic divided by its
+        # threshold is |whitened @ p|².
+        none = np.empty((0, len(prior)))
+        self.misfit = np.vstack([none, *(c - probs[:, None] for c, probs in exact)])[:, allowed]
+        whitened = [_whiten(channel, counts) / np.sqrt(threshold) for channel, counts in sampled]
+        self.whitened = np.vstack([none, *whitened])[:, allowed]
+
+        # SLSQP fails on dependent equalities, so it gets a basis of the channels' rows.
+        _, sizes, rows = np.linalg.svd(self.misfit, full_matrices=False)
+        independent = sizes > TOLERANCES[0] / 1000
+        self.rows, self.row_sizes = rows[independent], sizes[independent]
+
+        self.features = None
+        self.n_free = self.n_states - 1
+        if features is not None:
+            # Each feature gets the range of the paper's own, 1, which its starts assume.
+            varying = features[:, allowed][np.ptp(features[:, allowed], axis=1) > 0]
+            shifted = varying - varying.min(axis=1, keepdims=True)
+            self.features = shifted / shifted.max(axis=1, keepdims=True)
+            self.n_free = np.linalg.matrix_rank(np.vstack([self.features, self.prior**0])) - 1
+
+    def explains(self, p: np.ndarray, tolerance: float) -> bool:
+        inside = np.linalg.norm(self.whitened @ p) <= 1
+        return bool(inside and np.all(np.abs(self.misfit @ p) <= tolerance))
+
+    def start(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw small weights, and the p and η that meet the structural constraints with them."""
+        if self.features is None:
+            p = self.prior * np.exp(rng.uniform(-START_SCALE, START_SCALE, self.n_states))
+            return p / p.sum()
+        weights = rng.uniform(-START_SCALE, START_SCALE, len(self.features))
+        p, log_partition = self.member(weights)
+        return np.concatenate([p, weights, [1 - log_partition]])
+
+    def member(self, weights: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return equation 3's distribution and log Z."""
+        scores = np.log(self.prior) + weights @ self.features
+        log_partition = logsumexp(scores)
+        return np.exp(scores - log_partition), log_partition
+
+    def descend(self, start: np.ndarray, tolerance: float, max_evaluations: int) -> np.ndarray:
+        """Run SLSQP once, and return the distribution at which it ends, feasible or not."""
+        n = self.n_states
+        lower, upper = np.full(len(start), -LARGEST_WEIGHT), np.full(len(start), LARGEST_WEIGHT)
+        lower[:n], upper[:n] = SMALLEST_PROBABILITY, 1
+        last = start.clip(lower, upper)
+
+        def divergence(x: np.ndarray, gradient: np.ndarray) -> float:
+            if np.isfinite(x).all():
+                last[:] = x  # NLopt returns no iterate if it raises, and an old one if infeasible.
+            log_ratio = np.log(x[:n] / self.prior)
+            if gradient.size:
+                gradient[:n], gradient[n:] = log_ratio + 1, 0
+            return x[:n] @ log_ratio
+
+        optimiser = nlopt.opt(nlopt.LD_SLSQP, len(start))
+        optimiser.set_min_objective(divergence)
+        optimiser.set_upper_bounds(upper)
+        optimiser.set_xtol_abs(STEP_TOLERANCE)
+        for is_equality, constraint in self.constraints(len(start), tolerance):
+            _add(optimiser, constraint, last, is_equality=is_equality)
+        with contextlib.suppress(nlopt.RoundoffLimited, nlopt.runtime_error):
+            for spent in range(0, max_evaluations, LEG_EVALUATIONS):
+                floor = last[:n] / LARGEST_FALL
+                lower[:n] = np.maximum(floor, SMALLEST_PROBABILITY)
+                optimiser.set_lower_bounds(lower)
+                optimiser.set_maxeval(min(LEG_EVALUATIONS, max_evaluations - spent))
+                optimiser.optimize(last.clip(lower, upper))
+                converged = optimiser.last_optimize_result() != nlopt.MAXEVAL_REACHED
+                if converged and np.all(last[:n] > 2 * floor):
+                    break
+        return last / last.sum() if self.features is None else self.member(last[n:-1])[0]
+
+    def constraints(self, n_variables: int, tolerance: float) -> list[tuple[bool, Constraint]]:
+        """List the constraints, each marked True for `= 0` or False for `<= 0`."""
+        n = self.n_states
+
+        def padded(rows: np.ndarray) -> np.ndarray:
+            return np.pad(rows, [(0, 0), (0, n_variables - n)])
+
+        def linear(rows: np.ndarray, offset: np.ndarray | float) -> Constraint:
+            jacobian = padded(rows)
+            return lambda x: (jacobian @ x - offset, jacobian)
+
+        # SLSQP refuses more equalities than variables. The rows past that number become a band.
+        equal, banded = self.rows[: self.n_free], self.rows[self.n_free :]
+        width = tolerance / 10 / self.row_sizes[self.n_free :]
+        constraints = [(True, linear(np.ones((1, n)), 1)), (True, linear(equal, 0))]
+        constraints.append((False, linear(np.vstack([banded, -banded]), np.tile(width, 2))))
+
+        if self.features is not None:
+            jacobian = np.hstack([np.zeros((n, n)), self.features.T, np.ones((n, 1))])
+            diagonal = np.diag_indices(n)
+
+            def structure(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                jacobian[diagonal] = -1 / x[:n]
+                return jacobian[:, n:] @ x[n:] - np.log(x[:n] / self.prior) - 1, jacobian
+
+            constraints.append((True, structure))
+
+        if len(self.whitened):
+            whitened = padded(self.whitened)
+
+            def ellipsoid(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                # The distance is nearer to linear than its square, and so suits SLSQP better.
+                z = whitened @ x
+                distance = np.sqrt(z @ z)
+                return np.array([distance - 1 + MARGIN]), z @ whitened / max(distance, MARGIN)
+
+            constraints.append((False, ellipsoid))
+        return constraints
+
+
+def _whiten(channel: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return Z such that |Z p|² is the reduced Mahalanobis distance of Dirichlet(counts + 1)."""
+    total = counts.sum() + len(counts)
+    mean = ((counts + 1) / total)[:, None]
+    return (channel - mean) * np.sqrt((total + 1) / mean)
+
+
+def _add(optimiser: nlopt.opt, constraint: Constraint, x: np.ndarray, *, is_equality: bool) -> None:
+    def evaluate(result: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> None:
+        result[:], jacobian = constraint(x)
+        if gradient.size:
+            gradient[:] = jacobian
+
+    if size := len(constraint(x)[0]):
+        add = optimiser.add_equality_mconstraint
+        if not is_equality:
+            add = optimiser.add_inequality_mconstraint
+        add(evaluate, np.full(size, 1e-12))
