@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(if $(VENV),$(VENV)/bin/)
 needs = $(if $(VENV),$(VENV)/has-$(1))
 
-.PHONY: figures test lab
+.PHONY: notebooks figures test lab
 
 figures: $(call needs,notebooks)
 	$(BIN)umaxent reproduce --scale paper
@@ -15,6 +15,10 @@ test: $(call needs,test)
 	$(BIN)ruff format --check .
 	$(BIN)mypy
 	$(BIN)python -m pytest -q --nbval --nbval-current-env
+
+# Execute the notebooks in place: all of them, or ONLY="figure1 table4".
+notebooks: $(call needs,notebooks)
+	$(BIN)python tests/refresh_notebooks.py $(ONLY)
 
 lab: $(call needs,notebooks)
 	$(BIN)jupyter lab notebooks

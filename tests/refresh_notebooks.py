@@ -1,0 +1,36 @@
+"""Execute the named notebooks, or all of them, in place. This is `make notebooks`."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+
+
+def refresh(path):
+    """Store fresh outputs, and nothing that varies from run to run or from machine to machine."""
+    notebook = nbformat.read(path, as_version=4)
+    options = {"record_timing": False, "coalesce_streams": True, "store_widget_state": False}
+    NotebookClient(notebook, kernel_name="python3", **options).execute(cwd=path.parent)
+    notebook.metadata = {
+        "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+        "language_info": {"name": "python"},
+    }
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+    nbformat.write(nbformat.from_dict(notebook), path)
+
+
+if __name__ == "__main__":
+    os.environ["PYTHONSTARTUP"] = str(Path(__file__).with_name("record_figures.py").resolve())
+    os.environ.pop("MPLBACKEND", None)
+    named = [FOLDER / f"{Path(name).stem}.ipynb" for name in sys.argv[1:]]
+    with tempfile.TemporaryDirectory() as os.environ["UMAXENT_CACHE"]:
+        for path in named or sorted(FOLDER.glob("*.ipynb")):
+            print(path.name, flush=True)
+            refresh(path)

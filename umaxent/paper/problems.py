@@ -1,0 +1,125 @@
+"""Random problems, drawn as in Appendices B.1 and B.2."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+N_STATES = 10
+FEATURE_COUNTS = range(1, 10)
+SIGNAL_COUNTS = range(2, 11)
+# A cell is a pair (|φ|, |Y|).
+CELLS = tuple(itertools.product(FEATURE_COUNTS, SIGNAL_COUNTS))
+
+# The sharpness of a stage that passes its input on unchanged.
+DET = math.inf
+DENSITIES = (0.25, 0.33, 0.66)
+ALPHAS = (2, 3)
+SHARPNESSES = (0.5, 1, 2)
+
+
+@dataclass(frozen=True)
+class Problems:
+    """A batch of problems of one shape. Every array has the problem as its first axis."""
+
+    features: np.ndarray  # [b, k, w]
+    truth: np.ndarray  # [b, w]
+    encoder: np.ndarray  # [b, x, w]
+    link: np.ndarray  # [b, y, x]
+    settings: dict[str, np.ndarray]  # density, alpha, alpha_x and alpha_y, each [b]
+
+    @property
+    def channel(self) -> np.ndarray:
+        """P(y|w), as channel[b, y, w]."""
+        return self.link @ self.encoder
+
+    @property
+    def probs(self) -> np.ndarray:
+        """The true P(Y), as probs[b, y]."""
+        return np.matvec(self.channel, self.truth)
+
+
+def draw(
+    n_features: int,
+    n_signals: int,
+    n_problems: int,
+    *,
+    rng: np.random.Generator | int,
+    alpha: Sequence[float] = ALPHAS,
+    alpha_x: Sequence[float] = (DET, *SHARPNESSES),
+    alpha_y: Sequence[float] = SHARPNESSES,
+) -> Problems:
+    """Draw problems of one cell, in shuffled blocks that hold each combination of settings once.
+
+    A block has 72 problems by default, and 36 with one `alpha`. `alpha` scales the true weights,
+    and `alpha_x` and `alpha_y` are the sharpness of the encoder and of the link. `DET` among
+    `alpha_y` needs 10 signals.
+
+    Examples
+    --------
+    >>> problems = draw(n_features=3, n_signals=4, n_problems=72, rng=0)
+    >>> problems.features.shape, problems.channel.shape, problems.probs.shape
+    ((72, 3, 10), (72, 4, 10), (72, 4))
+    """
+    if min(n_features, n_signals, n_problems) < 1:
+        raise ValueError("n_features, n_signals and n_problems must each be at least 1")
+    if DET in alpha_y and n_signals != N_STATES:
+        raise ValueError(f"alpha_y = DET sets Y = X, so n_signals must be {N_STATES}")
+    rng = np.random.default_rng(rng)
+    block = np.array(list(itertools.product(DENSITIES, alpha, alpha_x, alpha_y)))
+    blocks = [rng.permutation(block) for _ in range(0, n_problems, len(block))]
+    density, scale, sharp_x, sharp_y = np.concatenate(blocks)[:n_problems].T
+
+    features = draw_features(density, n_features, N_STATES, rng=rng)
+    weights = scale[:, None] * rng.uniform(-1, 1, (n_problems, n_features))
+    return Problems(
+        features=features,
+        truth=softmax(np.vecmat(weights, features), axis=-1),
+        encoder=_draw_stage(sharp_x, N_STATES, rng),
+        link=_draw_stage(sharp_y, n_signals, rng),
+        settings={"density": density, "alpha": scale, "alpha_x": sharp_x, "alpha_y": sharp_y},
+    )
+
+
+def draw_features(
+    density: np.ndarray, n_features: int, n_states: int, *, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw binary features[b, k, w] that are 1 with probability density[b], none of them all 0."""
+    features = np.zeros((len(density), n_features, n_states))
+    while (empty := ~features.any(axis=-1)).any():
+        features[empty] = (rng.random(features.shape) < density[:, None, None])[empty]
+    return features
+
+
+def draw_extra_channel(n_signals: int, n_problems: int, *, rng: np.random.Generator) -> np.ndarray:
+    """Draw Section 8.1's further channel[b, y, w], whose two sharpnesses come from U(0, 2)."""
+    sharp_x, sharp_y = rng.uniform(0, 2, (2, n_problems))
+    return _draw_stage(sharp_y, n_signals, rng) @ _draw_stage(sharp_x, N_STATES, rng)
+
+
+def draw_samples(
+    problems: Problems, sizes: Sequence[int], *, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Count the states [n, b, w] and signals [n, b, y] in the first sizes[n] of one long sample.
+
+    The sample is drawn as multinomial increments of the (y, w) table, so its length costs nothing.
+    """
+    increments = np.diff(sizes, prepend=0)
+    if np.any(increments <= 0):
+        raise ValueError(f"sizes must be positive and increasing, not {list(sizes)}")
+    joint = problems.channel * problems.truth[:, None, :]
+    table = rng.multinomial(increments[:, None], joint.reshape(len(joint), -1))
+    table = table.cumsum(axis=0).reshape(len(sizes), *joint.shape)
+    return table.sum(axis=-2), table.sum(axis=-1)
+
+
+def _draw_stage(sharpness: np.ndarray, n_outputs: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw stage[b, output, input] ∝ exp(sharpness[b] · U(0, 1)), or the identity for DET."""
+    exact = sharpness == DET
+    noise = rng.random((len(sharpness), n_outputs, N_STATES))
+    stage = softmax(np.where(exact, 0, sharpness)[:, None, None] * noise, axis=1)
+    stage[exact] = np.eye(n_outputs, N_STATES)
+    return stage
