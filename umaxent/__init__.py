@@ -1,1 +1,41 @@
 """Estimate a distribution seen through a known noisy channel."""
+
+from importlib import import_module
+from typing import Any
+
+from umaxent import channels
+from umaxent.baselines import dmaxent, latent_maxent, maxent, mlmaxent
+from umaxent.estimate import solve
+from umaxent.fit import ConvergenceError, Fit, InfeasibleError
+from umaxent.observed import Observed
+
+# Names whose modules load heavy libraries, and so are imported when first used.
+LAZY = {
+    "MaxEntClassifier": "umaxent.conditional.classifier",
+    "conditional_maxent": "umaxent.conditional.general",
+}
+
+__all__ = [
+    "ConvergenceError",
+    "Fit",
+    "InfeasibleError",
+    "MaxEntClassifier",
+    "Observed",
+    "channels",
+    "conditional_maxent",
+    "dmaxent",
+    "latent_maxent",
+    "maxent",
+    "mlmaxent",
+    "solve",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in LAZY:
+        raise AttributeError(f"module 'umaxent' has no attribute {name!r}")
+    return getattr(import_module(LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,170 @@
+"""Checks on users' arrays. Each error names the argument, the fault and the way to mend it."""
+
+from typing import Any
+
+import numpy as np
+
+from umaxent.core.batch import Array
+
+# Probabilities typed to three decimals sum to 1 within this. They are rescaled to sum to exactly 1.
+ROUNDED = 5e-3
+
+
+def numbers(name: str, values: Any, axes: tuple[str, ...], *, signed: bool = False) -> Array:
+    """Return `values` as finite floats whose last axes are `axes`. The result may be a view."""
+    try:
+        array = np.asanyarray(values)
+        if array.dtype.kind == "c":
+            raise TypeError("it is complex")
+        # A masked entry is missing, whatever number lies under the mask.
+        array = array.astype(float, copy=False)
+        array = array.filled(np.nan) if hasattr(array, "filled") else np.asarray(array)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    if array.ndim < len(axes) or 0 in array.shape[array.ndim - min(1, len(axes)) :]:
+        raise ValueError(f"{name} must have shape (..., {', '.join(axes)}), not {array.shape}")
+    check_entries(name, array, signed=signed)
+    return array
+
+
+def check_entries(name: str, array: Array, *, signed: bool = False) -> None:
+    low, high = array.min(initial=0), array.max(initial=0)
+    if not -np.inf < low <= high < np.inf:
+        where = first(~np.isfinite(array))
+        raise ValueError(
+            f"{entry(name, where)} is {array[where]}: NaN and infinity are not allowed"
+        )
+    if low < 0 and not signed:
+        where = first(array < 0)
+        raise ValueError(f"{entry(name, where)} is negative ({array[where]:g}); it must be >= 0")
+
+
+def is_operator(matrix: Any) -> bool:
+    """Say whether this is a SciPy sparse matrix or LinearOperator, without importing SciPy."""
+    return hasattr(matrix, "tocsr") or hasattr(matrix, "rmatvec")
+
+
+def channel_matrix(channel: Any, *, lossy: bool = False, name: str = "channel") -> Any:
+    """Return a copy of `channel[..., signal, state]` whose columns sum to 1, or less if `lossy`."""
+    if hasattr(channel, "tocsr"):
+        matrix = channel.tocsr().astype(float)
+        check_entries(f"{name}.data", matrix.data)
+    elif is_operator(channel):
+        matrix = channel
+    else:
+        matrix = numbers(name, channel, ("n_signals", "n_states"))
+    sums = column_sums(matrix)
+    excess = sums - 1 if lossy else np.abs(sums - 1)
+    if not excess.max(initial=0) <= ROUNDED:
+        raise ValueError(explain_sums(name, matrix, sums, ~(excess <= ROUNDED)))
+    divisor = np.maximum(sums, 1) if lossy else sums
+    if isinstance(matrix, np.ndarray):
+        return matrix / divisor[..., None, :]
+    if np.abs(divisor - 1).max() < 1e-13:
+        return matrix
+    from scipy.sparse import diags_array
+    from scipy.sparse.linalg import aslinearoperator
+
+    rescale = diags_array(1 / divisor)
+    return matrix @ (rescale if hasattr(matrix, "tocsr") else aslinearoperator(rescale))
+
+
+def column_sums(matrix: Any) -> Array:
+    if isinstance(matrix, np.ndarray):
+        return np.add.reduce(matrix, axis=-2)
+    try:
+        return matrix.T @ np.ones(matrix.shape[0])
+    except NotImplementedError:
+        raise ValueError("a LinearOperator channel needs rmatvec as well as matvec") from None
+
+
+def explain_sums(name: str, matrix: Any, sums: Array, wrong: Array) -> str:
+    batch = first(wrong)[:-1]
+    matrix, sums = matrix[batch] if batch else matrix, sums[batch]
+    shown = np.array2string(sums, precision=6, threshold=12, separator=", ", suppress_small=True)
+    fault = f"each column of {entry(name, batch)} must sum to 1, but the column sums are {shown}. "
+    if np.abs(matrix @ np.ones(matrix.shape[1]) - 1).max() <= ROUNDED:
+        return fault + (
+            "Its rows do, so it looks transposed: the layout is channel[signal, state]. "
+            "Pass its transpose, channel.T."
+        )
+    if sums.max() >= 2:
+        return fault + "If these are counts, use channels.from_confusion(counts, truth=...)."
+    if sums.max() <= 1 + ROUNDED:
+        return fault + "If some events go undetected, say so with channels.detector(response)."
+    return fault + "Entry [y, w] is the probability of signal y from state w."
+
+
+def distribution(name: str, values: Any, axis: str) -> Array:
+    """Return a copy of probabilities, rescaled to undo rounding."""
+    probs = numbers(name, values, (axis,))
+    total = np.add.reduce(probs, axis=-1, keepdims=True)
+    if np.abs(total - 1).max(initial=0) > ROUNDED:
+        where = first(np.abs(total - 1) > ROUNDED)
+        raise ValueError(
+            f"{entry(name, where[:-1])} must sum to 1, not {total[where]:g}. "
+            "If these are numbers of observations, pass them as counts="
+        )
+    return probs / total
+
+
+def tallies(name: str, values: Any, axis: str) -> Array:
+    """Return a copy of counts. They may be weighted, but not relative frequencies."""
+    counts = numbers(name, values, (axis,)).copy()
+    total = counts.sum(axis=-1)
+    if (total == 0).any():
+        raise ValueError(f"{entry(name, first(total == 0))} are all zero: nothing was observed")
+    frequencies = (total <= 1 + ROUNDED) & (counts % 1 > 0).any(axis=-1)
+    if frequencies.any():
+        where = first(frequencies)
+        raise ValueError(
+            f"{entry(name, where)} sum to {total[where]:g}, so they look like frequencies. Pass "
+            "the numbers observed, or use probs= if these probabilities are known exactly"
+        )
+    return counts
+
+
+def prior_of(prior: Any, n_states: int, name: str = "prior") -> Array:
+    """Return the prior normalised; None is uniform."""
+    if prior is None:
+        return np.full(n_states, 1 / n_states)
+    weights = numbers(name, prior, ("n_states",))
+    check_states(name, weights, n_states)
+    top = weights.max(axis=-1, keepdims=True)
+    if (top == 0).any():
+        raise ValueError(f"{entry(name, first(top == 0)[:-1])} is zero for every state")
+    weights = weights / top
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def check_states(name: str, array: Any, n_states: int) -> None:
+    if array.shape[-1] != n_states:
+        swapped = array.ndim > 1 and array.shape[-2] == n_states
+        raise ValueError(
+            f"{name} has shape {array.shape}, but its last axis must run over the {n_states} states"
+            + (". It looks transposed: pass its transpose" if swapped else "")
+        )
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def seed_of(rng: Any) -> int:
+    """Return one seed, which every problem of a batch then shares."""
+    if isinstance(rng, int) and rng >= 0:
+        return rng
+    try:
+        return int(np.random.default_rng(rng).integers(2**63))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"rng must be a seed or a numpy.random.Generator: {error}") from None
+
+
+def first(mask: Array) -> tuple[int, ...]:
+    """Return the index of the first true entry."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(mask), np.shape(mask)))
+
+
+def entry(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name

@@ -1,0 +1,155 @@
+"""Estimates from counts: an acceptance region, or the likelihood with a weight on the entropy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from umaxent.core.batch import Array, put, take
+from umaxent.core.boundary import take_limits
+from umaxent.core.exact import solve_exact
+from umaxent.core.model import Model, model_of, solution_of
+from umaxent.core.newton import minimise
+from umaxent.core.objective import RIGID, Entropic
+from umaxent.core.problem import Problem, Solution
+from umaxent.core.rows import Rows, stack_rows
+from umaxent.core.search import search
+from umaxent.core.terms import EDGE, Deviance, Misfit, Region, Squares, Term
+
+# Beside exact channels the likelihood's weight stays below this, so that they prevail over it.
+BESIDE_EXACT = 1e-4 * RIGID
+# A local optimum is listed as an alternative if its log-likelihood is within this of the best:
+# about what a 95% test on two parameters could not tell apart.
+RIVAL = 3.0
+
+
+class Statistic(NamedTuple):
+    """2 · size · misfit(rows @ p): a test statistic of the counts, summed over their channels."""
+
+    rows: Rows
+    misfit: Misfit
+    size: Array
+
+    def at(self, p: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return 2 * self.size * np.fmin(self.misfit.value(self.rows.apply(p)), np.inf)
+
+
+def deviance(problem: Problem) -> Statistic:
+    """Return twice the log-likelihood ratio against the observed frequencies."""
+    blocks, frequencies, totals = [], [], []
+    for channel, counts, efficiency in problem.sampled:
+        total = counts.sum(axis=-1, keepdims=True)
+        frequency = counts / total
+        if efficiency is not None:
+            # Any common factor in these frequencies cancels; this one is of the signals' own size.
+            detected = np.vecdot(efficiency, problem.prior)[:, None]
+            frequency = frequency * detected
+            blocks.append(efficiency[:, None])
+            frequencies.append(detected)
+            totals.append(-total / detected)
+            total = total / detected
+        blocks.append(channel)
+        frequencies.append(frequency)
+        totals.append(np.broadcast_to(total, counts.shape))
+    size = sum(source.values.sum(axis=-1) for source in problem.sampled)
+    share = np.concatenate(totals, axis=-1) / size[:, None]
+    return Statistic(
+        stack_rows(blocks), Deviance(np.concatenate(frequencies, axis=-1), share), size
+    )
+
+
+def chi_squared(problem: Problem) -> Statistic:
+    """Return Section 8.2's Mahalanobis distance, under the posterior Dirichlet(counts + 1).
+
+    With m the posterior mean, it is (N + n_signals + 1) Σ (q − m)² / m whichever signal is dropped.
+    """
+    means, scales, size = [], [], np.zeros(len(problem.prior))
+    for source in problem.sampled:
+        total = (source.values + 1).sum(axis=-1, keepdims=True)
+        means.append((source.values + 1) / total)
+        scales.append((total + 1) / means[-1])
+        size += total[:, 0] + 1
+    misfit = Squares(
+        np.concatenate(means, axis=-1), np.concatenate(scales, axis=-1) / size[:, None]
+    )
+    return Statistic(stack_rows([source.channel for source in problem.sampled]), misfit, size)
+
+
+def threshold(problem: Problem, p_value: float) -> float:
+    """Return the χ² quantile that bounds the acceptance region."""
+    from scipy.special import chdtri
+
+    df = sum(source.values.shape[-1] - 1 for source in problem.sampled)
+    return chdtri(df, p_value) if df else np.inf
+
+
+def solve_region(problem: Problem, statistic: Statistic, cutoff: float, seed: int) -> Solution:
+    """Maximise the entropy subject to statistic <= cutoff.
+
+    Either the answer without the counts lies inside the region, or the answer is on its edge.
+    """
+    if problem.exact:
+        solution = solve_exact(problem, seed)
+    else:
+        solution = Solution.of(problem.prior.copy(), np.zeros(problem.prior.shape), optimal=True)
+    outside = np.flatnonzero((statistic.at(solution.p) > cutoff) & solution.feasible)
+    if len(outside):
+        problem, statistic = take((problem, statistic), outside)
+        rows, misfit, size = statistic
+        region = Region(misfit, np.sqrt(cutoff / size) * (1 - EDGE))
+        # The multiplier grows as the root of the sample size, and the weight must stay ahead of it.
+        limit = RIGID * np.maximum(1, np.sqrt(size) / 100)
+        term = Term(rows, region, limit, zoom=np.maximum(1, 0.01 / region.radius))
+        found = optimise(problem, model_of(problem), term, np.inf, seed)
+        # Any feasible point is an answer, if not a proved one.
+        found.converged[...] = True
+        put(solution, outside, within_region(found, statistic, cutoff))
+    return solution
+
+
+def within_region(solution: Solution, statistic: Statistic, cutoff: float) -> Solution:
+    """Measure the region's constraint at p."""
+    excess = np.maximum(statistic.at(solution.p) - cutoff, 0)
+    feasible = solution.feasible & (excess <= 10 * EDGE * cutoff)
+    return solution.judged(np.maximum(solution.residual, excess), feasible)
+
+
+def likelihood_term(problem: Problem, penalty: Array | float) -> tuple[Term, Array]:
+    """Return the term for −loglik / penalty, and the penalty, raised to what floats can resolve."""
+    rows, misfit, size = deviance(problem)
+    penalty = np.maximum(penalty, size / (BESIDE_EXACT if problem.exact else RIGID))
+    return Term(rows, misfit, size / penalty), penalty
+
+
+def solve_penalised(problem: Problem, model: Model, penalty: Array | float, seed: int) -> Solution:
+    """Maximise loglik − penalty · KL(p ‖ prior)."""
+    term, penalty = likelihood_term(problem, penalty)
+    return optimise(problem, model, term, RIVAL / penalty, seed)._replace(penalty=penalty)
+
+
+def solve_ml(problem: Problem, seed: int) -> Solution:
+    """Maximise the likelihood. A vanishing weight on the entropy breaks its ties."""
+    model = model_of(problem)
+    solution = solve_penalised(problem, model, 0.0, seed)
+    return take_limits(problem, solution._replace(penalty=0 * solution.penalty), model.basis)
+
+
+def optimise(
+    problem: Problem, model: Model, term: Term, within: Array | float, seed: int
+) -> Solution:
+    """Search with `term` beside any exact constraints, and measure those at the result."""
+    convex = model.linear & all(source.efficiency is None for source in problem.sampled)
+    # The counts pull p off the exact constraints by about the ratio of their weights.
+    give = 10 * np.minimum(term.limit, BESIDE_EXACT)[:, None] / RIGID
+    objective = Entropic(model.family, model.log_prior, (*model.exact_terms(give=give), term))
+    solution = solution_of(search(objective, convex, convex, seed), convex, within)
+    if model.exact is None:
+        return solution
+    # The method of multipliers takes up that give: aim past each constraint by as much as it gave.
+    point = objective.at(solution.tilt, np.inf)
+    target = np.zeros_like(point.signals[0])
+    for _ in range(3):
+        target = target - point.signals[0]
+        objective = objective._replace(terms=(*model.exact_terms(target), term))
+        point, _ = minimise(objective, objective.at(point.tilt, np.inf, point.multipliers))
+    return solution._replace(p=point.p, tilt=point.tilt).measured(problem)

@@ -1,0 +1,69 @@
+"""Programs 6 to 11: the most entropic member of the family that gives exactly the known signals."""
+
+import numpy as np
+
+from umaxent.core.batch import Array, put, take
+from umaxent.core.boundary import take_limits
+from umaxent.core.dual import solve_dual
+from umaxent.core.family import centre
+from umaxent.core.model import Model, model_of, solution_of
+from umaxent.core.newton import minimise
+from umaxent.core.objective import RIGID, Entropic
+from umaxent.core.problem import Problem, Solution
+from umaxent.core.reduce import CHANNEL_RANK
+from umaxent.core.rows import Dense, stack_rows
+from umaxent.core.search import search
+from umaxent.core.terms import Squares, Term
+
+# The entropy lost is about the square of a tilt's distance from the channel's span.
+IN_SPAN = 1e-6
+
+
+def solve_exact(problem: Problem, seed: int) -> Solution:
+    """Solve with the exact sources of `problem`, ignoring any others."""
+    problem = problem._replace(sampled=())
+    model = model_of(problem)
+    basis = model.basis
+    if problem.features is None and model.exact and isinstance(model.exact.rows, Dense):
+        # Program 6's answer lies in the family whose features are the channel's rows.
+        basis = model.exact.rows.matrix
+        point = solve_dual(basis, model.log_prior)[0]
+        solution = Solution.of(point.p, point.tilt, optimal=True)
+    else:
+        objective = Entropic(model.family, model.log_prior, (*model.exact_terms(),))
+        solution = solution_of(search(objective, model.linear, model.convex, seed), model.convex)
+        if model.span is not None:
+            solution.optimal[...] |= solves_program_6(model, solution, problem.prior > 0)
+    return take_limits(problem, measure(problem, model, solution), basis)
+
+
+def solves_program_6(model: Model, solution: Solution, support: Array) -> Array:
+    """Say where the tilt is a combination of channel rows, so that no distribution does better."""
+    assert model.span is not None
+    directions = model.span.leading(CHANNEL_RANK)
+    tilt = centre(solution.tilt, support / support.sum(axis=-1, keepdims=True)) * support
+    beside = tilt - np.vecmat(np.matvec(directions, tilt), directions)
+    return np.abs(beside).max(axis=-1) < IN_SPAN
+
+
+def measure(problem: Problem, model: Model, solution: Solution) -> Solution:
+    """Judge each point by its residual in the user's own signals, and mend near misses.
+
+    The search weighs a channel's weak directions up, and so spreads any rounding in P(Y). Before
+    calling a problem infeasible, find the nearest signals in plain least squares.
+    """
+    residual = problem.residual(solution.p)
+    missed = np.flatnonzero(~(residual <= problem.tolerance))
+    if len(missed):
+        part, model = take((problem, model), missed)
+        rows = stack_rows([source.constraint(source.values) for source in part.exact])
+        term = Term(rows, Squares(), np.full(len(missed), 100 * RIGID))
+        objective = Entropic(model.family, model.log_prior, (term,))
+        tilt = solution.tilt[missed] * (residual[missed, None] < 1e-3)
+        point = minimise(objective, objective.at(tilt, np.where(tilt.any(axis=-1), RIGID, 1.0)))[0]
+        nearer = np.flatnonzero(~(residual[missed] <= part.residual(point.p)))
+        mended = point.p, point.tilt, part.residual(point.p)
+        put((solution.p, solution.tilt, residual), missed[nearer], take(mended, nearer))
+    # Any feasible point is an answer, if not a proved one.
+    solution.converged[...] = True
+    return solution.judged(residual, residual <= problem.tolerance)

@@ -1,0 +1,97 @@
+"""Families of distributions p ∝ prior · exp(tilt), and Newton's step within each.
+
+For a function of p with gradient u, the gradient in the tilt is p ∘ (u − p·u). The Hessian has a
+diagonal part p ∘ bend, from the entropy and from the family's own curvature, and a part from each
+data term. A family solves that system over the tilts that it allows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from umaxent.core.batch import Array
+from umaxent.core.newton import solve_linear
+from umaxent.core.rows import Rows
+from umaxent.core.terms import Curvature
+
+Curvatures = Sequence[tuple[Rows, Curvature]]
+
+# One step may change log p by REACH, plus this part of its depth below 0. Longer steps overshoot
+# onto plateaus where the gradient vanishes; but far tails must be able to move far.
+REACH, REACH_PER_DEPTH = 1.3, 0.3
+# Damping also acts on this much mass spread evenly, so that it restrains improbable states too.
+EVEN_MASS = 0.03
+
+
+def normalise(log_prior: Array, tilt: Array) -> tuple[Array, Array]:
+    """Return p ∝ exp(log_prior + tilt) along the last axis, and the log of the normaliser."""
+    p = log_prior + tilt
+    top = np.maximum.reduce(p, axis=-1, keepdims=True)
+    p -= top
+    np.exp(p, out=p)
+    total = np.add.reduce(p, axis=-1, keepdims=True)
+    p /= total
+    return p, top + np.log(total)
+
+
+def centre(values: Array, p: Array) -> Array:
+    """Subtract the mean under p, along the last axis."""
+    return values - np.vecdot(values, p)[..., None]
+
+
+def within_reach(change: Array, log_p: Array) -> Array:
+    """Return the fraction, of shape (n, 1), of a change in log p that one step may take."""
+    stretch = np.abs(change) / (REACH - REACH_PER_DEPTH * log_p)
+    return 1 / np.maximum.reduce(stretch, axis=-1, keepdims=True, initial=1.0)
+
+
+def damped_diagonal(p: Array, bend: Array, damping: Array) -> Array:
+    """Return p ∘ bend, made more positive by the damping. At damping 1 it is positive."""
+    if not damping.any():
+        return p * bend
+    damping = damping[:, None]
+    repair = np.minimum(damping, 1) * np.maximum(1 - bend, 0)
+    return p * (bend + repair + damping) + damping * (EVEN_MASS / p.shape[-1])
+
+
+class Family(Protocol):
+    def step(
+        self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
+    ) -> Array:
+        """Return Newton's change in the tilt, with mean zero under p."""
+
+    def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array | float]:
+        """Return the change to try in place of Newton's, and the fraction of it that this is."""
+
+    def project(self, tilts: Array) -> Array:
+        """Map any tilts, of shape (n, n_states), to tilts of the family."""
+
+
+class LogLinear(NamedTuple):
+    """The tilts spanned by `basis`, of shape (n, k, n_states).
+
+    Its rows are orthogonal with mean square 1, or zero where a problem has a lower rank than k.
+    `idle`, of shape (n, k, k), keeps the Hessian invertible in those rows.
+    """
+
+    basis: Array
+    idle: Array
+
+    def step(
+        self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
+    ) -> Array:
+        centred = self.basis - np.matvec(self.basis, p)[..., None]
+        motion = centred * p[:, None]
+        hessian = (centred * damped_diagonal(p, bend, damping)[:, None]) @ centred.mT + self.idle
+        for rows, curvature in curvatures:
+            jacobian = rows.apply_each(motion)
+            hessian += curvature.times(jacobian) @ jacobian.mT
+        return -np.vecmat(solve_linear(hessian, np.matvec(motion, gradient)), centred)
+
+    def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
+        fraction = within_reach(change, log_p)
+        return fraction * change, fraction
+
+    def project(self, tilts: Array) -> Array:
+        return np.vecmat(np.matvec(self.basis, tilts), self.basis) / tilts.shape[-1]

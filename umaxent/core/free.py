@@ -1,0 +1,92 @@
+"""The family with no features: every distribution on the prior's support.
+
+No basis is built. Newton's system is divided through by p, so that a state whose probability has
+underflowed still gets a true step and can come back.
+"""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from umaxent.core.batch import Array
+from umaxent.core.family import Curvatures, centre
+from umaxent.core.newton import solve_linear
+
+# Past this many states, conjugate gradients beat a factorisation, and need no square matrix.
+DENSE_STATES = 256
+# Conjugate gradients stop when the residual has shrunk by this factor, or at the cap.
+FORCING, MAX_PRODUCTS = 0.03, 300
+# An improbable state may jump straight to this part of an even share, and climbs from there.
+REVIVAL = 1e-3
+
+
+class Free(NamedTuple):
+    def step(
+        self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
+    ) -> Array:
+        # The objective is convex in p. A bend above 1 slows a falling state, as a barrier would.
+        change = respond(p, np.maximum(bend, 1), curvatures, centre(gradient, p)[:, None])
+        return change[:, 0] / (-1 - damping[:, None])
+
+    def restrain(self, change: Array, log_p: Array) -> tuple[Array, float]:
+        # The step is linear in p, so a large rise is taken as a factor, not as an exponent.
+        revival = np.log(REVIVAL / log_p.shape[-1]) - log_p
+        return np.minimum(change, np.maximum(1 + np.log(np.maximum(change, 1)), revival)), 1.0
+
+    def project(self, tilts: Array) -> Array:
+        return tilts
+
+
+def respond(p: Array, diagonal: Array, curvatures: Curvatures, forces: Array) -> Array:
+    """Solve diagonal ∘ x + Q (p ∘ x) = force + constant with p·x = 0, for each of `forces`.
+
+    Q is the data terms' Hessian in p, and `forces` has shape (n, k, n_states).
+    """
+    n, n_states = p.shape
+    if n_states > DENSE_STATES:
+        answers = [conjugate_gradients(p, diagonal, curvatures, f) for f in forces.swapaxes(0, 1)]
+        return np.stack(answers, axis=1)
+    system = np.zeros((n, n_states + 1, n_states + 1))
+    block = system[:, :-1, :-1]
+    for rows, curvature in curvatures:
+        block += curvature.times(rows.columns) @ rows.columns.mT
+    block *= p[:, None]
+    np.einsum("nii->ni", block)[...] += diagonal
+    system[:, :-1, -1], system[:, -1, :-1] = 1, p
+    right = np.zeros((n, n_states + 1, forces.shape[1]))
+    right[:, :-1] = forces.mT
+    return solve_linear(system, right)[:, :-1].mT
+
+
+def conjugate_gradients(p: Array, diagonal: Array, curvatures: Curvatures, force: Array) -> Array:
+    """Solve the system of `respond`, which is symmetric in the inner product weighted by p."""
+
+    def data_part(flow: Array) -> Array:
+        parts = [r.transpose(c.times(r.apply(flow)[:, None])[:, 0]) for r, c in curvatures]
+        return reduce(np.add, parts)
+
+    # For a likelihood, Q p bounds the data's part, and dividing by it makes a step of EM.
+    inverse = 1 / (diagonal + 0.25 * np.abs(data_part(p)))
+    share = p * inverse
+    share /= share.sum(axis=-1, keepdims=True)
+    x, direction, residual = np.zeros_like(p), np.zeros_like(p), force
+    first = last = None
+    for _ in range(MAX_PRODUCTS):
+        residual = centre(residual, share)
+        scaled = residual * inverse
+        size = np.vecdot(p * residual, scaled)[:, None]
+        first = size if first is None else first
+        going = size > FORCING**2 * first
+        if not going.any():
+            break
+        if last is not None:
+            scaled += np.divide(size, last, where=going, out=np.zeros_like(size)) * direction
+        direction, last = scaled, size
+        flow = p * direction
+        image = diagonal * direction + data_part(flow)
+        stiffness = np.vecdot(flow, image)[:, None]
+        length = np.divide(size, stiffness, where=going & (stiffness > 0), out=np.zeros_like(size))
+        x += length * direction
+        residual -= length * image
+    return x

@@ -1,0 +1,103 @@
+"""From a problem to its family and exact constraints, and from optima back to a solution."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from umaxent.core.batch import Array
+from umaxent.core.family import Family, LogLinear
+from umaxent.core.free import Free
+from umaxent.core.objective import RIGID
+from umaxent.core.problem import Problem, Solution
+from umaxent.core.reduce import CHANNEL_RANK, Span, Twins, log_linear, span_of, well_scaled
+from umaxent.core.rows import Dense, Rows, stack_rows
+from umaxent.core.search import Optima
+from umaxent.core.terms import Squares, Term
+
+# Optima whose scores are this close are tied.
+TIE = 1e-8
+# A basis this close to the span of a channel lies in it.
+INSIDE = 1e-6
+
+
+class Constraint(NamedTuple):
+    """rows @ p = 0, within `tolerance`; each row's square is weighted by `scale`."""
+
+    rows: Rows
+    scale: Array | float
+    tolerance: Array | float
+
+
+class Model(NamedTuple):
+    """A batch of problems in the coordinates that the iteration works in."""
+
+    family: Family
+    log_prior: Array
+    exact: Constraint | None
+    span: Span | None  # of the exact constraints, if they are small enough to decompose
+    linear: Array  # the family is a convex set
+    convex: Array  # any local solution of the exact problem is the global one
+
+    @property
+    def basis(self) -> Array | None:
+        return self.family.basis if isinstance(self.family, LogLinear) else None
+
+    def exact_terms(self, target: Array | float = 0.0, give: Array | float = 0.0) -> list[Term]:
+        """Return the term that holds the exact constraints, if there are any."""
+        if self.exact is None:
+            return []
+        rows, scale, tolerance = self.exact
+        limit = np.full(len(self.log_prior), RIGID)
+        return [Term(rows, Squares(target, scale, tolerance + give), limit)]
+
+
+def model_of(problem: Problem) -> Model:
+    """Choose coordinates for the family and the exact sources, and see what is provably convex."""
+    support, log_prior = problem.prior > 0, problem.log_prior
+    blocks = [source.constraint(source.values) for source in problem.exact]
+    rows = stack_rows(blocks) if blocks else None
+    matrix = rows.matrix if isinstance(rows, Dense) else None
+    family: Family = Free()
+    linear = np.ones(len(support), dtype=bool)
+    if problem.features is not None:
+        family = log_linear(problem.features, support)
+        twins = Twins.of(problem.features, problem.prior)
+        # With a weight for each group of twins but one, the family is the simplex over the groups.
+        linear = family.basis.any(axis=-1).sum(axis=-1) >= twins.n_groups - 1
+        matrix = None if matrix is None else twins.average(matrix)
+    if rows is None:
+        return Model(family, log_prior, None, None, linear, linear)
+    if matrix is None:
+        probs = np.concatenate([source.values for source in problem.exact], axis=-1)
+        exact = Constraint(rows, 1 / (probs + 1 / probs.shape[-1]), problem.tolerance)
+        return Model(family, log_prior, exact, None, linear, linear)
+    span = span_of(matrix, support)
+    convex = linear | (isinstance(family, LogLinear) and fixes_moments(span, family.basis))
+    matrix, tolerance = well_scaled(span)
+    return Model(family, log_prior, Constraint(Dense(matrix), 1.0, tolerance), span, linear, convex)
+
+
+def fixes_moments(span: Span, basis: Array) -> Array:
+    """Say where the signals determine every feature's mean, and hence p (Theorem 2)."""
+    directions = span.leading(CHANNEL_RANK)
+    return np.abs(basis - basis @ directions.mT @ directions).max(axis=(1, 2)) < INSIDE
+
+
+def solution_of(optima: Optima, proved: Array, within: Array | float = np.inf) -> Solution:
+    """Take the best optimum, and list the others whose score is `within` so much of it.
+
+    Of tied optima, the one with the most probability on the earliest states comes first.
+    """
+    solution = Solution.of(optima.p[:, 0].copy(), optima.tilt[:, 0].copy(), optimal=proved)
+    solution.converged[...] = optima.valid[:, 0]
+    solution.optimal[...] &= solution.converged
+    best = optima.score[:, :1]
+    rivals = optima.valid & (optima.score - best <= np.reshape(within, (-1, 1)))
+    rivals[:, 0] = True
+    for row in np.flatnonzero(rivals[:, 1:].any(axis=1)):
+        p, tilt, score = (part[row, rivals[row]] for part in (optima.p, optima.tilt, optima.score))
+        ties = score - score[0] <= TIE + 1e-13 * abs(score[0])
+        order = np.lexsort([*-p.round(6).T[::-1], np.where(ties, -np.inf, score)])
+        solution.p[row], solution.tilt[row] = p[order[0]], tilt[order[0]]
+        solution.alternatives[row], solution.tied[row] = p[order[1:]], ties.sum() > 1
+    return solution

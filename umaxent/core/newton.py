@@ -1,0 +1,98 @@
+"""The damped Newton iteration, run on a batch of problems at once.
+
+The iteration knows nothing of entropy. An objective proposes steps, and this module accepts or
+refuses them, adjusts the damping, and drops each problem from the batch when it has finished.
+"""
+
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from umaxent.core.batch import Array, put, take
+
+P = TypeVar("P", bound=Any)
+
+# Newton's error is about the square of its last step, so this leaves an error near 1e-12.
+CONVERGED = 1e-6
+# Values that differ by less than this, relatively, are equal up to rounding.
+ROUNDING = 1e-14
+# A step this short that changes no digit of the value is noise, and no further step will do better.
+STALLED = 1e-3
+# A step this short may raise a stiff penalty through curvature alone (the Maratos effect).
+# It is accepted all the same if the steps are shrinking as fast as Newton's should.
+TRUSTED = 0.1
+# Damping shrinks by the first factor after an accepted step, and grows by the second otherwise.
+EASE, BRAKE = 0.2, 4.0
+# Stiffening a penalty while steps are still damped traps them in a narrow curved valley.
+UNDAMPED = 0.01
+
+
+class Objective(Protocol[P]):
+    """A batch (see `umaxent.core.batch`) of functions to minimise.
+
+    A point is a batch too. It has a field `value`, and holds whatever else the objective wants.
+    """
+
+    def propose(self, point: P, damping: Array) -> tuple[P, Array]:
+        """Return the point one damped Newton step away, and the length of that step.
+
+        Damping is relative: 0 is Newton's step and 1 about halves it. A length of 1 is a large
+        change, such as a factor of e in a typical probability.
+        """
+
+    def tighten(self, point: P, length: Array) -> tuple[P, Array]:
+        """Stiffen any penalty after a step of this length; say where it was already final."""
+
+
+def minimise(objective: Objective[P], point: P, *, max_steps: int = 100) -> tuple[P, Array]:
+    """Descend from `point`. Return the points reached, and which of them had converged."""
+    size = len(point.value)
+    active = np.arange(size)
+    result, converged = take(point, active), np.zeros(size, dtype=bool)
+    damping, previous = np.zeros(size), np.full(size, np.inf)
+    # A wild trial may overflow. Its value is then not finite, and it is refused.
+    with np.errstate(all="ignore"):
+        for _ in range(max_steps):
+            trial, length = objective.propose(point, damping)
+            # What the step would have been undamped, so that damping never passes for convergence.
+            length = length * (1 + damping)
+            rise, noise = trial.value - point.value, ROUNDING * np.abs(point.value)
+            still = (length < CONVERGED) | ((length < STALLED) & (np.abs(rise) <= noise))
+            trusted = (length < np.minimum(0.5 * previous, TRUSTED)) & (rise < np.inf)
+            accepted = (rise <= noise) | trusted
+            if accepted.all():
+                damping, previous = damping * EASE, length
+            else:
+                refused = np.flatnonzero(~accepted)
+                put(trial, refused, take(point, refused))
+                damping = np.where(accepted, damping * EASE, damping * BRAKE + 1)
+                previous = np.where(accepted, length, previous)
+            steady = (damping < UNDAMPED) | still
+            point, final = objective.tighten(trial, np.where(steady, length, np.inf))
+            done = final & still
+            if done.any():
+                converged[active[done]] = True
+                if done.all():
+                    break
+                put(result, active[done], take(point, done))
+                objective, point, active, damping, previous = take(
+                    (objective, point, active, damping, previous), np.flatnonzero(~done)
+                )
+    put(result, active, point)
+    return result, converged
+
+
+def solve_linear(matrix: Array, right: Array) -> Array:
+    """Solve each system of a batch; a singular one gives NaN and leaves the others whole.
+
+    `right` holds a vector for each system, of shape (n, k), or several, of shape (n, k, m).
+    """
+    if right.ndim == 2:
+        return solve_linear(matrix, right[..., None])[..., 0]
+    try:
+        return np.linalg.solve(matrix, right)
+    except np.linalg.LinAlgError:
+        regular = np.linalg.slogdet(matrix).sign != 0
+        solution = np.full_like(right, np.nan)
+        solution[regular] = np.linalg.solve(matrix[regular], right[regular])
+        return solution

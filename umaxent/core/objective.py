@@ -1,0 +1,105 @@
+"""The one objective: KL(p ‖ prior) plus weighted data terms, over a family.
+
+The weights share a stiffness, which starts low and rises as the steps shorten, each weight stopping
+at its term's limit. So the iterate follows a path from the prior to the data. An exact constraint,
+an acceptance region and maximum likelihood are the far end of that path; a penalised likelihood
+stops part of the way.
+"""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from umaxent.core.batch import Array
+from umaxent.core.family import Family, centre, normalise
+from umaxent.core.terms import Term
+
+# The weight that stands for infinity. A constraint is missed by about 1 / RIGID, and the entropy's
+# curvature still keeps five digits beside the constraint's.
+RIGID = 1e11
+# Soft enough that the first steps from the prior are short, and so follow the path.
+SOFT = 3.0
+# After a step of length d the stiffness grows by PACE / d², and by at most MAX_GROWTH.
+PACE, MAX_GROWTH = 0.1, 1e3
+
+
+class Point(NamedTuple):
+    """An iterate. Its tuples have one entry for each term."""
+
+    value: Array
+    tilt: Array  # log(p / prior)
+    p: Array
+    divergence: Array
+    stiffness: Array
+    signals: tuple[Array, ...]
+    misfits: tuple[Array, ...]
+    # Each term's gradient as the last step predicted it. The true gradient magnifies a small
+    # second-order error by the weight; a Hessian built on this one keeps convergence quadratic.
+    multipliers: tuple[Array, ...]
+
+
+class Entropic(NamedTuple):
+    """A batch of objectives, for `umaxent.core.newton.minimise`."""
+
+    family: Family
+    log_prior: Array
+    terms: tuple[Term, ...]
+
+    @property
+    def limit(self) -> Array:
+        """The final stiffness."""
+        return reduce(np.maximum, [term.limit for term in self.terms])
+
+    def at(
+        self, tilt: Array, stiffness: Array | float, multipliers: tuple[Array, ...] | None = None
+    ) -> Point:
+        p, log_total = normalise(self.log_prior, tilt)
+        tilt = tilt - log_total
+        divergence = np.vecdot(p, tilt)
+        signals = tuple([term.rows.apply(p) for term in self.terms])
+        misfits = tuple([t.misfit.value(q) for t, q in zip(self.terms, signals, strict=True)])
+        if multipliers is None:
+            multipliers = tuple([np.zeros_like(q) for q in signals])
+        stiffness = np.minimum(stiffness, self.limit)
+        value = self.total(divergence, misfits, stiffness)
+        return Point(value, tilt, p, divergence, stiffness, signals, misfits, multipliers)
+
+    def total(self, divergence: Array, misfits: tuple[Array, ...], stiffness: Array) -> Array:
+        for term, misfit in zip(self.terms, misfits, strict=True):
+            divergence = divergence + np.minimum(stiffness, term.limit) * misfit
+        return divergence
+
+    def meets_constraints(self, point: Point) -> Array:
+        met = [term.misfit.met(q) for term, q in zip(self.terms, point.signals, strict=True)]
+        return reduce(np.logical_and, met)
+
+    def propose(self, point: Point, damping: Array) -> tuple[Point, Array]:
+        p, gradient, predicted = point.p, point.tilt, point.tilt
+        slopes, curvatures = [], []
+        for term, q, multiplier in zip(self.terms, point.signals, point.multipliers, strict=True):
+            weight = np.minimum(point.stiffness, term.limit)[:, None]
+            slope, curvature = term.misfit.expand(q, weight, multiplier)
+            gradient = gradient + term.rows.transpose(slope)
+            predicted = predicted + term.rows.transpose(multiplier)
+            slopes.append(slope)
+            curvatures.append((term.rows, curvature))
+        change = self.family.step(p, gradient, 1 + centre(predicted, p), damping, curvatures)
+        taken, fraction = self.family.restrain(change, self.log_prior + point.tilt)
+        flow = p * change
+        multipliers = []
+        for (rows, curvature), slope, old in zip(
+            curvatures, slopes, point.multipliers, strict=True
+        ):
+            new = slope + curvature.times(rows.apply(flow)[:, None])[:, 0]
+            multipliers.append(old + fraction * (new - old))
+        trial = self.at(point.tilt + taken, point.stiffness, tuple(multipliers))
+        length = np.sqrt(np.vecdot(np.maximum(p, trial.p) * taken, taken)) / np.ravel(fraction)
+        return trial, length * reduce(np.maximum, [term.zoom for term in self.terms])
+
+    def tighten(self, point: Point, length: Array) -> tuple[Point, Array]:
+        limit = self.limit
+        growth = np.minimum(np.fmax(PACE / (length * length), 1), MAX_GROWTH)
+        stiffness = np.minimum(point.stiffness * growth, limit)
+        value = self.total(point.divergence, point.misfits, stiffness)
+        return point._replace(value=value, stiffness=stiffness), point.stiffness >= limit

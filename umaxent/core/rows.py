@@ -1,0 +1,66 @@
+"""Linear maps from distributions to signals: all that a data term knows of a channel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from umaxent.core.batch import Array
+
+
+class Dense(NamedTuple):
+    """One matrix for each problem, of shape (n, n_rows, n_states)."""
+
+    matrix: Array
+
+    @property
+    def columns(self) -> Array:
+        return self.matrix.mT
+
+    def apply(self, p: Array) -> Array:
+        return np.matvec(self.matrix, p)
+
+    def apply_each(self, stack: Array) -> Array:
+        """Map (n, k, n_states) to (n, k, n_rows)."""
+        return stack @ self.matrix.mT
+
+    def transpose(self, v: Array) -> Array:
+        return np.vecmat(v, self.matrix)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Blocks of rows common to all problems: anything with `shape`, `@` and `.T`."""
+
+    blocks: tuple[Any, ...]
+
+    @cached_property
+    def columns(self) -> Array:
+        """The rows written out and transposed. Only for a small number of states."""
+        return self.apply(np.eye(self.blocks[0].shape[1]))[None]
+
+    def apply(self, p: Array) -> Array:
+        parts = [(block @ p.T).T for block in self.blocks]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def apply_each(self, stack: Array) -> Array:
+        return self.apply(stack.reshape(-1, stack.shape[-1])).reshape(*stack.shape[:2], -1)
+
+    def transpose(self, v: Array) -> Array:
+        total, start = 0, 0
+        for block in self.blocks:
+            total = total + block.T @ v[:, start : start + block.shape[0]].T
+            start += block.shape[0]
+        return np.transpose(total)
+
+
+Rows = Dense | Shared
+
+
+def stack_rows(blocks: Sequence[Any]) -> Rows:
+    """Stack arrays of shape (n, n_rows, n_states) and operators. With an operator, n must be 1."""
+    if all(isinstance(block, np.ndarray) for block in blocks):
+        return Dense(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1))
+    return Shared(tuple(b[0] if isinstance(b, np.ndarray) else b for b in blocks))

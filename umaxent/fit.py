@@ -1,0 +1,162 @@
+"""The result of every solver, and the errors that carry it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.core.batch import Array
+from umaxent.core.identify import identify
+from umaxent.core.problem import Problem, Solution, log
+from umaxent.core.reduce import feature_weights
+from umaxent.inputs import Inputs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """An estimated distribution, and what is known about it.
+
+    For a batch, every attribute gains the batch's leading axes. Anything costly is computed when it
+    is first asked for.
+    """
+
+    method: str
+    inputs: Inputs
+    solution: Solution
+    seed: int = 0
+
+    @property
+    def p(self) -> Array:
+        """The distribution over states. Where `ok` is false, it is only the nearest point found."""
+        return self.inputs.shaped(self.solution.p)
+
+    @cached_property
+    def weights(self) -> Array:
+        """The weights of the user's features; of least norm, if the features are redundant.
+
+        On the `boundary` the true weights are infinite, and these are far enough out to give p.
+        """
+        return self.inputs.shaped(self.inputs.map(weights_of, self.solution.tilt))
+
+    @property
+    def entropy(self) -> Any:
+        """−Σ p log p, in nats."""
+        p = self.solution.p
+        return self.inputs.shaped(0.0 - np.vecdot(p, np.log(np.where(p > 0, p, 1))))
+
+    @property
+    def residual(self) -> Any:
+        """The largest violation of a constraint, measured at p."""
+        return self.inputs.shaped(self.solution.residual)
+
+    @property
+    def ok(self) -> Any:
+        """Whether p is a solution."""
+        return self.inputs.shaped(self.solution.feasible & self.solution.converged)
+
+    @property
+    def optimal(self) -> Any:
+        """Whether p is proved to be the global optimum, and not just the best that was found."""
+        return self.inputs.shaped(self.solution.optimal)
+
+    @property
+    def boundary(self) -> Any:
+        """Whether p is a limit at infinite weights, with zeros that the prior does not have."""
+        return self.inputs.shaped(self.solution.boundary)
+
+    @property
+    def status(self) -> Any:
+        """One of "optimal", "best found", "infeasible" and "not converged".
+
+        A solution's status goes on with ", tied" if an alternative is as good, and with
+        ", boundary" if it is a limit at infinite weights.
+        """
+        found = self.solution
+        words = np.where(found.optimal, "optimal", "best found")
+        words = (
+            words + np.where(found.tied, ", tied", "") + np.where(found.boundary, ", boundary", "")
+        )
+        words = np.where(found.converged, words, "not converged")
+        return self.inputs.shaped(np.where(found.feasible, words, "infeasible"))
+
+    @property
+    def alternatives(self) -> Any:
+        """The other local optima found, best first, as an array of shape (n_found, n_states).
+
+        Of tied optima, p is the one with the most probability on the earliest states.
+        """
+        return self.inputs.shaped(self.solution.alternatives)
+
+    @cached_property
+    def identified(self) -> Any:
+        """Whether the signals and the features pin p down.
+
+        True is a proof that they do, and False a proof that they do not. None means neither: no
+        other distribution with the same signals was found, but one may exist.
+        """
+        found = self.solution
+        verdict = self.inputs.map(identify, found.p, found.alternatives)
+        verdict[~found.feasible] = None
+        return self.inputs.shaped(verdict)
+
+    @property
+    def penalty(self) -> Any:
+        """With counts, the weight of KL(p ‖ prior) against the log-likelihood."""
+        return self.inputs.shaped(self.solution.penalty)
+
+    @cached_property
+    def loglik(self) -> Any:
+        """Σ counts · log P(signal) at p."""
+        return self.inputs.shaped(self.inputs.map(loglik_of, self.solution.p))
+
+    def __repr__(self) -> str:
+        return f"Fit(method={self.method!r}, status={self.status!r}, p={self.p})"
+
+
+class SolveError(Exception):
+    """Some problem was not solved. `fit` holds every result, the failures marked in `fit.ok`."""
+
+    def __init__(self, message: str, fit: Fit | None = None) -> None:
+        super().__init__(message)
+        self.fit = fit
+
+
+class InfeasibleError(SolveError, ValueError):
+    """No distribution that meets the constraints was found."""
+
+
+class ConvergenceError(SolveError, RuntimeError):
+    """The iteration ran out of steps."""
+
+
+def checked(fit: Fit, check: bool, explain: Any) -> Fit:
+    """Return `fit`, or raise for its first failure, which `explain(fit, row)` puts into words."""
+    found = fit.solution
+    failed = ~(found.feasible & found.converged)
+    if not check or not failed.any():
+        return fit
+    row = int(failed.argmax())
+    where = ""
+    if fit.inputs.shape:
+        where = (
+            f"{failed.sum()} of {len(failed)} problems failed; the error's .fit holds all the "
+            f"results. In problem {checks.first(failed.reshape(fit.inputs.shape))}: "
+        )
+    if found.feasible[row]:
+        raise ConvergenceError(f"{where}the {fit.method} iteration did not converge", fit)
+    raise InfeasibleError(where + explain(fit, row), fit)
+
+
+def weights_of(problem: Problem, tilt: Array) -> Array:
+    if problem.features is None:
+        return tilt[:, :0]
+    return feature_weights(problem.features, problem.prior > 0, tilt)
+
+
+def loglik_of(problem: Problem, p: Array) -> Array:
+    total = np.zeros(len(p))
+    for source in problem.sampled:
+        total += np.vecdot(source.values, log(np.where(source.values > 0, source.signals(p), 1)))
+    return total

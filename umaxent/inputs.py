@@ -1,0 +1,161 @@
+"""Gather the arguments of a call, check them against each other, and cut the batch into chunks."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.core.batch import Array
+from umaxent.core.problem import Problem, Source
+from umaxent.observed import TOLERANCE, Observed
+
+T = TypeVar("T")
+
+# A chunk holds about this many entries of channels and features. Its working arrays then stay in
+# the processor's cache, and memory is bounded however large the batch.
+CHUNK_ENTRIES = 2**17
+MAX_STATES = 2**24
+
+
+class Inputs(NamedTuple):
+    """Checked arguments, whose leading axes broadcast to `shape`."""
+
+    seen: tuple[Observed, ...]
+    features: Any  # (..., n_features, n_states), a sparse matrix, or None
+    prior: Array  # (..., n_states)
+    shape: tuple[int, ...]
+
+    def problem(self, rows: Array) -> Problem:
+        """Return the problems at these positions of the flattened batch."""
+        index = np.unravel_index(rows, self.shape) if self.shape else None
+
+        def pick(array: Any, n_axes: int) -> Any:
+            if not isinstance(array, np.ndarray):
+                return array
+            if len(rows) == 1 and array.ndim == n_axes:
+                return array[None]
+            return np.broadcast_to(array, self.shape + array.shape[array.ndim - n_axes :])[index]
+
+        exact: list[Source] = []
+        sampled: list[Source] = []
+        tolerance = TOLERANCE
+        for seen in self.seen:
+            channel, values, efficiency = seen.source
+            source = Source(pick(channel, 2), pick(values, 1), pick(efficiency, 1))
+            (exact if seen.counts is None else sampled).append(source)
+            tolerance = max(tolerance, seen.tolerance)
+        features, prior = pick(self.features, 2), pick(self.prior, 1)
+        return Problem(tuple(exact), tuple(sampled), features, prior, tolerance)
+
+    def map(self, function: Callable[..., T], *extras: Array) -> T:
+        """Call `function(problem, *extras)` on each chunk, and join what it returns.
+
+        The extras and the result (an array, or a named tuple of arrays) have one row for each
+        problem of the flattened batch.
+        """
+        n, n_states = prod(self.shape), self.prior.shape[-1]
+        if n == 1:
+            return function(self.problem(np.zeros(1, dtype=int)), *extras)
+        matrices = [seen.source.channel for seen in self.seen] + [self.features]
+        n_rows = sum(n_states if m is None else m.shape[-2] for m in matrices)
+        size = max(1, CHUNK_ENTRIES // (n_rows * n_states))
+        if any(checks.is_operator(matrix) for matrix in matrices):
+            size = 1
+        parts: list[Any] = []
+        for start in range(0, max(n, 1), size):
+            rows = np.arange(start, min(start + size, n))
+            parts.append(function(self.problem(rows), *(extra[rows] for extra in extras)))
+        if isinstance(parts[0], tuple):
+            return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))  # type: ignore[return-value]
+        return np.concatenate(parts)  # type: ignore[return-value]
+
+    def flat(self, vectors: Array) -> Array:
+        """Broadcast vectors to the batch, one row for each problem."""
+        if not self.shape:
+            return vectors[None]
+        length = vectors.shape[-1]
+        return np.broadcast_to(vectors, (*self.shape, length)).reshape(prod(self.shape), length)
+
+    def shaped(self, flat: Array) -> Any:
+        """Give one row for each problem the batch's shape. A lone number becomes Python's own."""
+        if self.shape:
+            return flat.reshape(self.shape + flat.shape[1:])
+        return flat.item(0) if flat.ndim == 1 else flat[0]
+
+
+def gather(seen: Observed | Sequence[Observed], features: Any, prior: Any) -> Inputs:
+    """Check that the channels, the features and the prior describe the same states."""
+    sources = tuple(seen) if isinstance(seen, list | tuple) else (seen,)
+    if not sources or not all(isinstance(source, Observed) for source in sources):
+        raise ValueError(
+            "seen must be an Observed, or a list of them: Observed(channel, counts=...) "
+            "or Observed(channel, probs=...)"
+        )
+    n_states = sources[0].channel.shape[-1]
+    for source in sources[1:]:
+        checks.check_states("a later channel", source.source.channel, n_states)
+    inputs = assemble(sources, checked_features(features, n_states), prior, n_states)
+    for number, source in enumerate(sources):
+        check_possible(source, inputs.prior, f" of channel {number}" if len(sources) > 1 else "")
+    return inputs
+
+
+def assemble(
+    seen: tuple[Observed, ...], features: Any, prior: Any, n_states: int, **others: Array
+) -> Inputs:
+    """Find the batch's shape. `others` are further vectors that take part in it."""
+    if n_states > MAX_STATES:
+        raise ValueError(
+            f"{n_states:,} states is past the limit of {MAX_STATES:,}. "
+            "Group the states, or fit independent factors one at a time"
+        )
+    prior = checks.prior_of(prior, n_states)
+    shapes = [("prior", prior.shape[:-1])] + [(k, v.shape[:-1]) for k, v in others.items()]
+    if features is not None:
+        shapes.append(("features", features.shape[:-2]))
+    for source in seen:
+        shapes += [
+            ("channel", source.channel.shape[:-2]),
+            (source.kind, source.source.values.shape[:-1]),
+        ]
+    batches = [(name, shape) for name, shape in shapes if shape]
+    try:
+        shape = np.broadcast_shapes(*(shape for _, shape in batches)) if batches else ()
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in batches)
+        raise ValueError(f"the leading (batch) axes do not broadcast: {listed}") from None
+    return Inputs(seen, features, prior, shape)
+
+
+def checked_features(features: Any, n_states: int | None = None) -> Any:
+    if features is None:
+        return None
+    if hasattr(features, "tocsr"):
+        features = features.tocsr().astype(float, copy=False)
+        checks.check_entries("features.data", features.data, signed=True)
+    else:
+        features = checks.numbers("features", features, ("n_features", "n_states"), signed=True)
+    if n_states is not None:
+        checks.check_states("features", features, n_states)
+    if features.shape[-2] == 0:
+        raise ValueError(
+            "features has no rows; pass features=None for a distribution with no structure"
+        )
+    return features
+
+
+def check_possible(seen: Observed, prior: Array, which: str) -> None:
+    """Refuse counts of a signal that no allowed state can give."""
+    if seen.counts is None:
+        return
+    impossible = (seen.counts > 0) & ~(seen.source.signals((prior > 0) * 1.0) > 0)
+    if impossible.any():
+        *batch, signal = checks.first(impossible)
+        raise ValueError(
+            f"signal {signal}{which} (counting from 0) was observed"
+            + (f" in problem {tuple(batch)}" if batch else "")
+            + ", but it is impossible: its row of the channel is zero for every state that the "
+            "prior allows"
+        )

@@ -1,0 +1,71 @@
+"""What was seen, and through which channel."""
+
+from typing import Any
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.channels import Channel, as_channel, expand
+from umaxent.core.batch import Array
+from umaxent.core.problem import Source
+
+# How closely a solution must reproduce exact signals, given in double or in lower precision.
+TOLERANCE, SINGLE_TOLERANCE = 1e-9, 1e-6
+# An operator with so few signals or states, and so few entries, is faster as a matrix.
+SMALL_SIDE, SMALL_SIZE = 256, 2**22
+
+
+class Observed:
+    """Signals seen through a known channel: either a sample of them, or their exact distribution.
+
+    Parameters
+    ----------
+    channel : array (..., n_signals, n_states), sparse matrix, LinearOperator or `Channel`
+        P(signal | state). Columns must sum to 1 within 0.005, and are rescaled to exactly 1.
+    counts : array (..., n_signals)
+        How often each signal was seen. Weighted counts are allowed.
+    probs : array (..., n_signals)
+        P(signal), known exactly. Frequencies from a sample are not exact: pass their counts.
+
+    Examples
+    --------
+    >>> Observed([[0.9, 0.2], [0.1, 0.8]], counts=[55, 45])
+    Observed(2 signals, 2 states, counts)
+    """
+
+    channel: Channel
+    counts: Array | None
+    probs: Array | None
+
+    def __init__(self, channel: Any, *, counts: Any = None, probs: Any = None) -> None:
+        if (counts is None) == (probs is None):
+            raise ValueError("give either counts= (a sample) or probs= (known exactly), not both")
+        self.channel = as_channel(channel)
+        self.counts = None if counts is None else checks.tallies("counts", counts, "n_signals")
+        self.probs = None if probs is None else checks.distribution("probs", probs, "n_signals")
+        single = any(getattr(given, "dtype", None) == np.float32 for given in (channel, probs))
+        self.tolerance = SINGLE_TOLERANCE if single else TOLERANCE
+
+        matrix, values = self.channel.matrix, self.probs if self.counts is None else self.counts
+        assert values is not None
+        if values.shape[-1] != matrix.shape[-2]:
+            raise ValueError(
+                f"{self.kind} has {values.shape[-1]} entries, but the channel has "
+                f"{matrix.shape[-2]} signals (rows) and {matrix.shape[-1]} states (columns)"
+            )
+        if checks.is_operator(matrix):
+            n_signals, n_states = matrix.shape
+            if min(n_signals, n_states) <= SMALL_SIDE and n_signals * n_states <= SMALL_SIZE:
+                matrix = expand(matrix)
+                checks.check_entries("channel", matrix + 1e-12)
+                matrix = np.maximum(matrix, 0)
+        efficiency = checks.column_sums(matrix) if self.channel.lossy else None
+        self.source = Source(matrix, values, efficiency)
+
+    @property
+    def kind(self) -> str:
+        return "probs" if self.counts is None else "counts"
+
+    def __repr__(self) -> str:
+        n_signals, n_states = self.channel.shape[-2:]
+        return f"Observed({n_signals} signals, {n_states} states, {self.kind})"
