@@ -1,0 +1,184 @@
+"""Softmax regression as a scikit-learn estimator, for clean labels or through a label channel."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from umaxent.conditional import labels
+from umaxent.conditional.likelihood import softmax
+from umaxent.conditional.newton import leading
+from umaxent.conditional.regression import Regression, Result
+from umaxent.conditional.softmax import Softmax
+from umaxent.core.batch import Array
+
+FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class SeparationWarning(ConvergenceWarning):
+    """No finite estimate exists. The probabilities are near their limit; `coef_` is arbitrary."""
+
+
+class MaxEntClassifier(ClassifierMixin, BaseEstimator):
+    """Minimise C · Σ −log P(label | x) + ½‖coef‖², where P(label | x) = channel @ p(class | x).
+
+    p(class | x) is the softmax of `coef_ @ x + intercept_`. With no channel this is scikit-learn's
+    `LogisticRegression`. With one, predictions are of the true class. The objective is then not
+    convex, and the best end of several starts is kept. Classes that no label tells apart share
+    their probability equally.
+
+    Parameters
+    ----------
+    C : float
+        Inverse strength of the penalty; `np.inf` for none. The intercept is not penalised.
+    channel : array (n_labels, n_classes), DataFrame, or a dict of them, optional
+        P(label | true class). Rows are the labels in sorted order, or label i is row i; a DataFrame
+        names both axes. A dict holds a channel for each `source` given to `fit`.
+    fit_intercept : bool
+    tol, max_iter
+        L-BFGS stops when it expects to lower the objective by less than `tol`, relatively, or after
+        `max_iter` steps. Small problems are solved to full precision by Newton's method instead.
+    random_state : int or Generator
+        Seeds the random starts, which only a channel needs.
+
+    Attributes
+    ----------
+    classes_ : array (n_classes,)
+    coef_ : array (n_classes, n_features), or (1, n_features) for two classes
+    intercept_ : array (n_classes,) or (1,)
+    status_ : str
+        "ok", or with a warning "separated", "vanished", "unidentified" or "not converged".
+    n_iter_ : int
+        Evaluations of the objective, over all starts.
+
+    Examples
+    --------
+    >>> x, y = np.repeat([[0], [1]], 100, axis=0), np.repeat([1, 0, 1, 0], [22, 78, 58, 42])
+    >>> model = MaxEntClassifier(C=np.inf, channel=[[0.9, 0.3], [0.1, 0.7]]).fit(x, y)
+    >>> model.predict_proba([[0], [1]]).round(3)
+    array([[0.8, 0.2],
+           [0.2, 0.8]])
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        channel: Any = None,
+        *,
+        fit_intercept: bool = True,
+        tol: float = 1e-9,
+        max_iter: int = 1000,
+        random_state: Any = 0,
+    ) -> None:
+        self.C = C
+        self.channel = channel
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, source: Any = None) -> Self:
+        """Fit to rows `X` with labels `y`. `source[i]` is the key of row i's channel."""
+        labels.check_penalty(self.C)
+        if not (self.tol >= 0 and self.max_iter >= 1):
+            raise ValueError(f"need tol >= 0 and max_iter >= 1, not {self.tol} and {self.max_iter}")
+        X, y = validate_data(self, X, y, **FORMAT)
+        check_classification_targets(y)
+        weights = labels.row_weights(sample_weight, len(y))
+        channels = None if self.channel is None else labels.LabelChannels(self.channel, y)
+        if not (kept := weights > 0).all():
+            source = None if source is None else labels.one_each("source", source, len(y))[kept]
+            X, y, weights = X[kept], y[kept], weights[kept]
+        classes = channels.classes if channels else np.unique(y)
+        if len(classes) < 2:
+            raise ValueError(f"y has only one class, {classes[0]}; 2 or more are needed")
+        seen = labels.encode(y, classes, channels, source)
+        told = labels.weighted(seen, weights)
+
+        model = Softmax(X, told, len(classes), self.C, bool(self.fit_intercept))
+        rng = np.random.default_rng(self.random_state)
+        result = Regression(model, self.tol, self.max_iter).run(rng)
+        coef, intercept = model.coefficients(result.point.theta)
+        if len(classes) == 2:
+            coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
+        self.classes_, self.coef_, self.intercept_ = classes, coef, intercept
+        self.status_, self.n_iter_ = result.status, model.evaluations
+        self._channels, self._twins = channels, labels.twins(seen) if told.noisy else []
+        if result.status != "ok":
+            warnings.warn(self._explain(model, result), stacklevel=2)
+        return self
+
+    def _explain(self, model: Softmax, result: Result) -> Warning:
+        if result.status == "not converged":
+            return ConvergenceWarning("The fit did not converge. Raise max_iter, or lower C.")
+        if result.status == "vanished":
+            rarest = self.classes_.tolist()[np.argmin(result.point.p @ model.labels.share)]
+            return SeparationWarning(
+                f"The labels are best explained if class {rarest!r} never occurs, so no finite "
+                "estimate of the intercepts exists. Its probability is near 0 everywhere."
+            )
+        names = getattr(self, "feature_names_in_", None)
+        moving = leading(model.influence(result.direction), names, "column") or "the intercept"
+        if result.status == "separated":
+            return SeparationWarning(
+                "Separation: no finite estimate exists. The likelihood keeps rising as "
+                f"coefficients grow without bound, chiefly those of {moving}. Set a finite C."
+            )
+        return ConvergenceWarning(
+            "The labels do not identify the model: other coefficients fit as well, chiefly for "
+            f"{moving}. Set a finite C, or add labels that tell more classes apart."
+        )
+
+    def _scores(self, X: Any) -> Array:
+        """Return every class's score, of shape (n_rows, n_classes)."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **FORMAT)
+        with np.errstate(over="ignore"):
+            scores = np.clip(X @ self.coef_.T + self.intercept_, -1e300, 1e300)
+        if len(self.classes_) == 2:
+            return np.hstack([np.zeros_like(scores), scores])
+        for group in self._twins:
+            scores[:, group] = logsumexp(scores[:, group], axis=1, b=1 / len(group), keepdims=True)
+        return scores
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the classes' scores, or for two classes the log-odds of the second."""
+        scores = self._scores(X)
+        return scores[:, 1] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable true class."""
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return p(true class | x), of shape (n_rows, n_classes)."""
+        return softmax(self._scores(X).T)[0].T
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return log p(true class | x), which stays finite where p underflows."""
+        return log_softmax(self._scores(X), axis=1)
+
+    def posterior(self, X: Any, y: Any, source: Any = None) -> Array:
+        """Return p(true class | x, label), of shape (n_rows, n_classes)."""
+        return self._given(X, y, source)[0].T
+
+    def loglik(self, X: Any, y: Any, source: Any = None) -> float:
+        """Return Σ log P(label | x): the score by which to compare models on noisy labels."""
+        return float(self._given(X, y, source)[1].sum())
+
+    def _given(self, X: Any, y: Any, source: Any) -> tuple[Array, Array]:
+        log_p = self.predict_log_proba(X).T
+        y = labels.one_each("y", y, log_p.shape[1])
+        seen = labels.encode(y, self.classes_, self._channels, source)
+        return softmax(log_p, labels.as_likelihoods(seen, len(log_p)))

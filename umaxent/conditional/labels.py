@@ -1,0 +1,175 @@
+"""From users' labels, channels and weights to what the likelihood needs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.channels import as_channel
+from umaxent.conditional.likelihood import Labels
+from umaxent.core.batch import Array
+from umaxent.core.problem import log
+
+
+class LabelChannels:
+    """The channel of each source of labels, with names for their rows and for the classes.
+
+    A DataFrame brings its own names. A plain matrix has its rows numbered from 0 or, given `labels`
+    that take exactly one value for each row, named by those in sorted order. Given `labels`, the
+    classes are sorted too, as scikit-learn expects.
+    """
+
+    def __init__(self, channel: Any, labels: Array | None = None) -> None:
+        if not isinstance(channel, Mapping):
+            stacked = isinstance(channel, list | tuple) and channel and np.ndim(channel[0]) == 2
+            stacked = stacked or getattr(channel, "ndim", 2) == 3
+            channel = dict(enumerate(channel)) if stacked else {None: channel}
+        self.matrices = {source: _matrix(given, source) for source, given in channel.items()}
+        widths = {matrix.shape[1] for matrix in self.matrices.values()}
+        if len(widths) != 1 or min(widths) < 2:
+            raise ValueError(
+                f"every channel needs a column for each of 2 or more classes, not {sorted(widths)}"
+            )
+        framed = [hasattr(given, "columns") for given in channel.values()]
+        if all(framed):
+            self._name_by_frames(channel, sort=labels is not None)
+        elif any(framed):
+            raise ValueError("either every channel is a DataFrame with named rows, or none is")
+        else:
+            self._name_by_position(labels, widths.pop())
+
+    def _name_by_frames(self, frames: Mapping[Any, Any], sort: bool) -> None:
+        first = next(iter(frames.values())).columns.to_numpy()
+        self.classes = np.sort(first) if sort else first
+        self.rows = {}
+        for source, frame in frames.items():
+            distinct = frame.index.is_unique and frame.columns.is_unique
+            if not distinct or set(frame.columns) != set(first):
+                raise ValueError(
+                    f"{_called(source)} must have distinct labels as its index, and the classes "
+                    f"{self.classes.tolist()} as its columns, once each"
+                )
+            order = frame.columns.get_indexer(self.classes)
+            self.matrices[source] = self.matrices[source][:, order]
+            self.rows[source] = frame.index.tolist()
+
+    def _name_by_position(self, labels: Array | None, n_classes: int) -> None:
+        heights = {len(matrix) for matrix in self.matrices.values()}
+        names = np.arange(max(heights))
+        if labels is not None:
+            seen = np.unique(labels)
+            # Labels 1 and 2 for three rows might be counted from 0 or from 1.
+            from_zero = 0 in seen.tolist() or not any(m[0].any() for m in self.matrices.values())
+            if heights == {len(seen)}:
+                names = seen
+            elif not (from_zero and set(seen.tolist()) <= set(names.tolist())):
+                raise ValueError(
+                    f"the channel has {len(names)} rows, but the labels take {len(seen)} values, "
+                    f"{np.array2string(seen, threshold=12)}, so it is unclear which row is which "
+                    "label. Pass the channel as a DataFrame: labels as index, classes as columns"
+                )
+        self.classes = names if len(names) == n_classes else np.arange(n_classes)
+        self.rows = {source: names[: len(m)].tolist() for source, m in self.matrices.items()}
+
+    def log_likelihoods(self, labels: Array, source: Any) -> Array:
+        """Return log P(label | class), of shape (classes, rows)."""
+        if (source is None) != (None in self.matrices):
+            raise ValueError(
+                "with several channels, source= must say which one each row's label came through"
+                if source is None
+                else "source= is given, so channel must be a dict with a channel for each source"
+            )
+        source = (
+            np.zeros(len(labels)) if source is None else one_each("source", source, len(labels))
+        )
+        result = np.full((len(self.classes), len(labels)), np.nan)
+        for name, matrix in self.matrices.items():
+            chosen = slice(None) if name is None else source == name
+            rows = positions(labels[chosen], self.rows[name], f"a row of {_called(name)}")
+            if (impossible := matrix.sum(axis=1)[rows] == 0).any():
+                label = self.rows[name][rows[impossible][0]]
+                raise ValueError(
+                    f"label {label!r} is seen, but its row of {_called(name)} is all 0"
+                )
+            result[:, chosen] = log(matrix).T[:, rows]
+        if (unknown := np.isnan(result[0])).any():
+            raise ValueError(
+                f"source {source[unknown].tolist()[0]!r} has no channel; "
+                f"there are channels for {list(self.matrices)}"
+            )
+        return result
+
+
+def _called(source: Any) -> str:
+    return "channel" if source is None else f"channel[{source!r}]"
+
+
+def _matrix(given: Any, source: Any) -> Array:
+    channel = as_channel(given, _called(source))
+    if channel.lossy or len(channel.shape) != 2:
+        raise ValueError(f"{_called(source)} must be one matrix [label, class] that loses no rows")
+    return np.asarray(channel)
+
+
+def one_each(name: str, values: Any, n_rows: int) -> Array:
+    """Return `values` as an array with one entry for each row."""
+    array = np.asarray(values)
+    if array.shape != (n_rows,):
+        raise ValueError(f"{name} must have one entry a row, shape ({n_rows},), not {array.shape}")
+    return array
+
+
+def positions(labels: Array, names: list[Any], what: str) -> Array:
+    """Return where each label stands in `names`."""
+    seen, inverse = np.unique(labels, return_inverse=True)
+    place = {name: index for index, name in enumerate(names)}
+    for label in seen.tolist():
+        if label not in place:
+            shown = np.array2string(np.array(names, dtype=object), threshold=12, separator=", ")
+            raise ValueError(f"label {label!r} is not {what}: those are {shown}")
+    return np.array([place[label] for label in seen.tolist()], dtype=int)[inverse]
+
+
+def encode(labels: Array, classes: Array, channels: LabelChannels | None, source: Any) -> Array:
+    """Return each label's class, or with channels its log-likelihoods, as in `Labels.seen`."""
+    if channels:
+        return channels.log_likelihoods(labels, source)
+    if source is not None:
+        raise ValueError("source= chooses among channels, but no channel is given")
+    return positions(labels, classes.tolist(), "a class")
+
+
+def as_likelihoods(seen: Array, n_classes: int) -> Array:
+    """Return log P(label | class), of shape (classes, rows), for clean labels too."""
+    return seen if seen.ndim == 2 else np.where(np.arange(n_classes)[:, None] == seen, 0.0, -np.inf)
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> Array:
+    """Return the weights checked; None means that each row counts once."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = checks.numbers("sample_weight", sample_weight, ("n_rows",))
+    if not one_each("sample_weight", weights, n_rows).any():
+        raise ValueError("sample_weight is zero for every row")
+    return weights
+
+
+def check_penalty(C: Any) -> None:
+    if not isinstance(C, int | float | np.integer | np.floating) or not C > 0:
+        raise ValueError(f"C must be a positive number, or np.inf for no penalty, not {C!r}")
+
+
+def weighted(seen: Array, weights: Array) -> Labels:
+    """Join labels to positive weights. Labels that each name one class for certain are clean."""
+    if seen.ndim == 2 and np.count_nonzero(seen == 0) == np.isfinite(seen).sum() == len(weights):
+        seen = seen.argmax(axis=0)
+    return Labels(seen, weights / weights.sum(), weights.sum())
+
+
+def twins(seen: Array) -> list[Array]:
+    """Return the groups of classes that no label tells apart."""
+    groups: dict[bytes, list[int]] = {}
+    for index, row in enumerate(seen.astype(np.float32)):  # Single precision forgives rounding.
+        groups.setdefault(row.tobytes(), []).append(index)
+    return [np.array(group) for group in groups.values() if len(group) > 1]

@@ -1,0 +1,106 @@
+"""The likelihood of labels under p(class | row) ∝ exp(score), with scores linear in θ.
+
+Let p be a row's distribution and q its posterior given the label: all mass on the label, if that is
+clean. In the scores, the loss −log P(label) has gradient p − q and Hessian Cov(p) − Cov(q).
+Classes are the first axis in this package, since NumPy reduces a short last axis slowly.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from umaxent.core.batch import Array
+from umaxent.core.family import normalise
+
+ALL = slice(None)
+# In nats. It leaves weights within 1e-4 of a standard error, and is well above rounding.
+NO_GAIN = 1e-9
+# A row with a smaller share than this would ask for gains that are lost in rounding.
+LIGHTEST = 1e-8
+
+
+class Labels(NamedTuple):
+    """What was seen of each row's class.
+
+    `seen` holds the class itself, of shape (n,), or log P(label | class), of shape (classes, n).
+    `share` is each row's weight, summing to 1, and `total` is the sum of the user's weights.
+    """
+
+    seen: Array
+    share: Array
+    total: float
+
+    @property
+    def noisy(self) -> bool:
+        return self.seen.ndim == 2
+
+    @property
+    def no_gain(self) -> float:
+        """A fall in the mean loss that is too small to matter, even to the lightest row."""
+        return NO_GAIN * max(self.share.min(), LIGHTEST)
+
+
+class Point(NamedTuple):
+    """The mean penalised loss at θ and its gradient, with what was computed on the way."""
+
+    value: float
+    gradient: Array
+    theta: Array
+    p: Array
+    q: Array | None
+
+
+def softmax(scores: Array, log_prior: Array | float = 0.0) -> tuple[Array, Array]:
+    """Normalise along the first axis; return p and the log of the normaliser."""
+    p, log_total = normalise(np.transpose(log_prior), scores.T)
+    return p.T, log_total[:, 0]
+
+
+def label_loss(
+    scores: Array, seen: Array, share: Array
+) -> tuple[float, Array, Array, Array | None]:
+    """Return the weighted loss, its gradient in the scores, p, and q if the labels are noisy."""
+    p, loss = softmax(scores)
+    if seen.ndim == 2:
+        q, log_joint = softmax(scores, seen)
+        return share @ (loss - log_joint), (p - q) * share, p, q
+    where = seen, np.arange(len(seen))
+    residual = p * share
+    residual[where] -= share
+    return share @ (loss - scores[where]), residual, p, None
+
+
+class Model(ABC):
+    """Scores that are linear in a vector θ, and the labels that they should explain.
+
+    The coordinates are such that the Hessian of clean labels is near the identity at θ = 0.
+    `wild` says whether a few rows are so extreme that they upset this.
+    """
+
+    labels: Labels
+    size: int
+    wild: bool
+    penalised: bool
+
+    @abstractmethod
+    def scores(self, theta: Array, rows: slice = ALL) -> Array:
+        """Return the scores, of shape (classes, rows)."""
+
+    @abstractmethod
+    def evaluate(self, theta: Array) -> Point:
+        """Return the objective and its gradient."""
+
+    @abstractmethod
+    def covariance(self, p: Array, rows: slice = ALL) -> Array:
+        """Return the covariance under p of the scores' derivatives, summed over rows by share."""
+
+    @property
+    @abstractmethod
+    def stiffness(self) -> Array:
+        """The Hessian of the penalty."""
+
+    def hessians(self, point: Point, rows: slice = ALL) -> tuple[Array, Array]:
+        """Return the Hessian, and what it would be if the labels were clean."""
+        clean = self.covariance(point.p, rows) + self.stiffness
+        return clean if point.q is None else clean - self.covariance(point.q, rows), clean

@@ -1,0 +1,103 @@
+"""How a softmax regression is fitted: which iteration runs, and how its end is checked."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from umaxent.conditional import newton
+from umaxent.conditional.likelihood import Point
+from umaxent.conditional.search import search
+from umaxent.conditional.softmax import MAX_HESSIAN, Softmax
+from umaxent.core.batch import Array
+from umaxent.core.quasi_newton import Preconditioner, minimise
+
+# Up to this many multiplications for a Hessian, a Newton step costs little more than any other.
+CHEAP = 1e6
+# Up to this many for a gradient, full precision costs about a millisecond, and is always taken.
+SMALL = 5e5
+# The preconditioner is rebuilt at these steps, and then at every tenth.
+REFRESH = (0, 2, 5)
+# Remembering more steps than this saves no time, and on sparse data outweighs the input.
+MEMORY = 6
+# A mean probability below this is a class whose intercept is on its way to −∞.
+VANISHED = 1e-7
+# At this tolerance a finite optimum has all but settled, and an infinite one is still far off.
+NEARLY = 1e-6
+
+
+class Result(NamedTuple):
+    """`direction` is that in which θ is unbounded or undetermined, if `status` says it is."""
+
+    point: Point
+    status: str
+    direction: Array
+
+
+class Regression:
+    """One fit: by Newton's method if that is cheap, and otherwise by L-BFGS."""
+
+    def __init__(self, model: Softmax, tolerance: float, max_steps: int) -> None:
+        self.model, self.max_steps = model, max_steps
+        self.tolerance = tolerance if model.X.size * len(model.contrasts) > SMALL else 0.0
+        self.exact = model.whitened and model.size <= MAX_HESSIAN
+        self.cheap = self.exact and len(model.labels.share) * (model.size + 10) ** 2 <= CHEAP
+
+    def descend(self, theta: Array, tolerance: float | None = None) -> tuple[Point, bool]:
+        if self.cheap:
+            return newton.descend(self.model, theta)
+        last: list[Point] = []
+
+        def function(theta: Array) -> tuple[float, Array]:
+            last[:] = [self.model.evaluate(theta)]
+            return last[0].value, last[0].gradient
+
+        def refresh(step: int, theta: Array) -> Preconditioner | None:
+            return self.model.preconditioner(last[0]) if step in REFRESH or step % 10 == 0 else None
+
+        end = minimise(
+            function,
+            theta,
+            refresh,
+            tolerance=self.model.labels.no_gain,
+            relative=self.tolerance if tolerance is None else tolerance,
+            max_iterations=self.max_steps,
+            memory=MEMORY,
+        )
+        return last[0] if end.converged else self.model.evaluate(end.x), end.converged
+
+    def run(self, rng: np.random.Generator) -> Result:
+        model, labels = self.model, self.model.labels
+        start = search(model, self.descend, rng)[0][0]
+        if not model.penalised and not self.exact:
+            return self.watch(start)
+        point, converged = self.descend(start)
+        if model.penalised:
+            if self.exact and (model.wild or not converged):
+                point, converged = newton.descend(model, point.theta)
+            status = "vanished" if (point.p @ labels.share).min() < VANISHED else "ok"
+            return Result(point, status if converged else "not converged", point.theta)
+        if self.all_right(point):
+            return Result(point, "separated", point.theta)
+        if not self.cheap:
+            some = slice(None, None, max(1, len(labels.share) // (5 * model.size + 1000)))
+            if converged and not model.wild and newton.examine(model, point, some)[0] == "ok":
+                return Result(point, "ok", point.theta)
+            point, converged = newton.descend(model, point.theta)
+        status, direction = newton.examine(model, point)
+        return Result(
+            point, "not converged" if status == "ok" and not converged else status, direction
+        )
+
+    def watch(self, start: Array) -> Result:
+        """With no Hessian, judge separation by whether probabilities keep falling to the end."""
+        near = self.descend(start, NEARLY)[0]
+        point, converged = self.descend(near.theta, 0.0)
+        falling = (point.p < np.minimum(near.p / 20, VANISHED)) & (near.p > newton.FLAT)
+        if falling.any() or self.all_right(point):
+            return Result(point, "separated", point.theta - near.theta * falling.any())
+        return Result(point, "ok" if converged else "not converged", point.theta)
+
+    def all_right(self, point: Point) -> bool:
+        """Say whether the loss is so small that every row must be classified rightly."""
+        labels = self.model.labels
+        return not labels.noisy and point.value < np.log(2) * labels.share.min()
