@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from umaxent import channels
+from umaxent import channels, features
 from umaxent.baselines import dmaxent, latent_maxent, maxent, mlmaxent
 from umaxent.estimate import solve
 from umaxent.fit import ConvergenceError, Fit, InfeasibleError
@@ -24,6 +24,7 @@ __all__ = [
     "channels",
     "conditional_maxent",
     "dmaxent",
+    "features",
     "latent_maxent",
     "maxent",
     "mlmaxent",

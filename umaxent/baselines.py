@@ -14,8 +14,10 @@ from umaxent.core.moments import match_distribution, match_moments
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import stack_rows
 from umaxent.estimate import explain_infeasible
+from umaxent.features import as_features
 from umaxent.fit import Fit, checked
-from umaxent.inputs import assemble, checked_features, gather
+from umaxent.inputs import assemble, gather
+from umaxent.labels import aligned
 from umaxent.observed import Observed
 
 Seen = Observed | Sequence[Observed]
@@ -50,9 +52,10 @@ def maxent(
         raise ValueError("give exactly one of moments, probs= and counts=")
     if features is None:
         raise ValueError("maxent needs features, of shape (..., n_features, n_states)")
-    features = checked_features(features)
+    features = as_features(features)
     n_features, n_states = features.shape[-2:]
     if moments is not None:
+        moments = aligned("moments", moments, features.names, n_features, "feature", signed=True)
         name, given = (
             "moments",
             checks.numbers("moments", np.atleast_1d(moments), ("n_features",), signed=True),
@@ -63,11 +66,10 @@ def maxent(
             )
     else:
         name = "probs" if counts is None else "counts"
-        given = (
-            checks.distribution(name, probs, "n_states")
-            if counts is None
-            else checks.tallies(name, counts, "n_states")
-        )
+        read = checks.distribution if counts is None else checks.tallies
+        given = probs if counts is None else counts
+        given = aligned(name, given, features.states, n_states, "state", complete=False)
+        given = read(name, given, "n_states")
         checks.check_states(name, given, n_states)
         given = given / given.sum(axis=-1, keepdims=True)
     inputs = assemble((), features, prior, n_states, **{name: given})
@@ -82,7 +84,10 @@ def maxent(
             zip(wanted, allowed.min(1), allowed.max(1), strict=True)
         ):
             if not low <= mean <= high:
-                return f"feature {k} cannot have mean {mean:g}: its range is [{low:g}, {high:g}]"
+                which = repr(features.names[k]) if features.names else k
+                return (
+                    f"feature {which} cannot have mean {mean:g}: its range is [{low:g}, {high:g}]"
+                )
         return "each moment is within its feature's range, but no distribution has them all at once"
 
     solution = inputs.map(match_moments if name == "moments" else match_distribution, given)
@@ -158,8 +163,9 @@ def mlmaxent(
     """
     inputs = gather(seen, features, prior)
     n_states = inputs.prior.shape[-1]
-    belief = checks.prior_of(decode_prior, n_states, "decode_prior")
-    inputs = assemble(inputs.seen, inputs.features, inputs.prior, n_states, decode_prior=belief)
+    belief = inputs.by_state("decode_prior", decode_prior)
+    belief = checks.prior_of(belief, n_states, "decode_prior")
+    inputs = assemble(inputs.seen, features, inputs.prior, n_states, decode_prior=belief)
 
     def run(problem: Problem, belief: Array) -> Solution:
         decoded = np.zeros(belief.shape)

@@ -1,5 +1,6 @@
 """Checks on users' arrays. Each error names the argument, the fault and the way to mend it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,16 @@ from umaxent.core.batch import Array
 
 # Probabilities typed to three decimals sum to 1 within this. They are rescaled to sum to exactly 1.
 ROUNDED = 5e-3
+MAX_STATES = 2**24
 
 
-def numbers(name: str, values: Any, axes: tuple[str, ...], *, signed: bool = False) -> Array:
-    """Return `values` as finite floats whose last axes are `axes`. The result may be a view."""
+def numbers(
+    name: str, values: Any, axes: tuple[str, ...], *, signed: bool = False, labels: Sequence = ()
+) -> Array:
+    """Return `values` as finite floats whose last axes are `axes`. The result may be a view.
+
+    Here and below, `labels` holds the labels of the last axes, for messages.
+    """
     try:
         array = np.asanyarray(values)
         if array.dtype.kind == "c":
@@ -23,20 +30,22 @@ def numbers(name: str, values: Any, axes: tuple[str, ...], *, signed: bool = Fal
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
     if array.ndim < len(axes) or 0 in array.shape[array.ndim - min(1, len(axes)) :]:
         raise ValueError(f"{name} must have shape (..., {', '.join(axes)}), not {array.shape}")
-    check_entries(name, array, signed=signed)
+    check_entries(name, array, signed=signed, labels=labels)
     return array
 
 
-def check_entries(name: str, array: Array, *, signed: bool = False) -> None:
+def check_entries(name: str, array: Array, *, signed: bool = False, labels: Sequence = ()) -> None:
     low, high = array.min(initial=0), array.max(initial=0)
     if not -np.inf < low <= high < np.inf:
         where = first(~np.isfinite(array))
         raise ValueError(
-            f"{entry(name, where)} is {array[where]}: NaN and infinity are not allowed"
+            f"{entry(name, where, labels)} is {array[where]}: NaN and infinity are not allowed"
         )
     if low < 0 and not signed:
         where = first(array < 0)
-        raise ValueError(f"{entry(name, where)} is negative ({array[where]:g}); it must be >= 0")
+        raise ValueError(
+            f"{entry(name, where, labels)} is negative ({array[where]:g}); it must be >= 0"
+        )
 
 
 def is_operator(matrix: Any) -> bool:
@@ -44,7 +53,9 @@ def is_operator(matrix: Any) -> bool:
     return hasattr(matrix, "tocsr") or hasattr(matrix, "rmatvec")
 
 
-def channel_matrix(channel: Any, *, lossy: bool = False, name: str = "channel") -> Any:
+def channel_matrix(
+    channel: Any, *, lossy: bool = False, name: str = "channel", labels: Sequence = ()
+) -> Any:
     """Return a copy of `channel[..., signal, state]` whose columns sum to 1, or less if `lossy`."""
     if hasattr(channel, "tocsr"):
         matrix = channel.tocsr().astype(float)
@@ -52,7 +63,7 @@ def channel_matrix(channel: Any, *, lossy: bool = False, name: str = "channel") 
     elif is_operator(channel):
         matrix = channel
     else:
-        matrix = numbers(name, channel, ("n_signals", "n_states"))
+        matrix = numbers(name, channel, ("n_signals", "n_states"), labels=labels)
     sums = column_sums(matrix)
     excess = sums - 1 if lossy else np.abs(sums - 1)
     if not excess.max(initial=0) <= ROUNDED:
@@ -60,12 +71,16 @@ def channel_matrix(channel: Any, *, lossy: bool = False, name: str = "channel") 
     divisor = np.maximum(sums, 1) if lossy else sums
     if isinstance(matrix, np.ndarray):
         return matrix / divisor[..., None, :]
-    if np.abs(divisor - 1).max() < 1e-13:
-        return matrix
+    return matrix if np.abs(divisor - 1).max() < 1e-13 else scale_columns(matrix, 1 / divisor)
+
+
+def scale_columns(matrix: Any, factors: Array) -> Any:
+    if isinstance(matrix, np.ndarray):
+        return matrix * factors[..., None, :]
     from scipy.sparse import diags_array
     from scipy.sparse.linalg import aslinearoperator
 
-    rescale = diags_array(1 / divisor)
+    rescale = diags_array(factors)
     return matrix @ (rescale if hasattr(matrix, "tocsr") else aslinearoperator(rescale))
 
 
@@ -95,31 +110,35 @@ def explain_sums(name: str, matrix: Any, sums: Array, wrong: Array) -> str:
     return fault + "Entry [y, w] is the probability of signal y from state w."
 
 
-def distribution(name: str, values: Any, axis: str) -> Array:
+def distribution(
+    name: str,
+    values: Any,
+    axis: str,
+    remedy: str = "If these are numbers of observations, pass them as counts=",
+) -> Array:
     """Return a copy of probabilities, rescaled to undo rounding."""
     probs = numbers(name, values, (axis,))
     total = np.add.reduce(probs, axis=-1, keepdims=True)
     if np.abs(total - 1).max(initial=0) > ROUNDED:
         where = first(np.abs(total - 1) > ROUNDED)
-        raise ValueError(
-            f"{entry(name, where[:-1])} must sum to 1, not {total[where]:g}. "
-            "If these are numbers of observations, pass them as counts="
-        )
+        raise ValueError(f"{entry(name, where[:-1])} must sum to 1, not {total[where]:g}. {remedy}")
     return probs / total
 
 
-def tallies(name: str, values: Any, axis: str) -> Array:
+def tallies(name: str, values: Any, axis: str, labels: Sequence = ()) -> Array:
     """Return a copy of counts. They may be weighted, but not relative frequencies."""
-    counts = numbers(name, values, (axis,)).copy()
+    counts = numbers(name, values, (axis,), labels=labels).copy()
     total = counts.sum(axis=-1)
     if (total == 0).any():
-        raise ValueError(f"{entry(name, first(total == 0))} are all zero: nothing was observed")
+        empty = entry(name, first(total == 0), labels[:-1])
+        raise ValueError(f"{empty} are all zero: nothing was observed")
     frequencies = (total <= 1 + ROUNDED) & (counts % 1 > 0).any(axis=-1)
     if frequencies.any():
         where = first(frequencies)
         raise ValueError(
-            f"{entry(name, where)} sum to {total[where]:g}, so they look like frequencies. Pass "
-            "the numbers observed, or use probs= if these probabilities are known exactly"
+            f"{entry(name, where, labels[:-1])} sum to {total[where]:g}, so they look like "
+            "frequencies. Pass the numbers observed, or use probs= if these probabilities are "
+            "known exactly"
         )
     return counts
 
@@ -151,6 +170,26 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def check_size(n_states: int) -> None:
+    if n_states > MAX_STATES:
+        raise ValueError(
+            f"{n_states:,} states is past the limit of {MAX_STATES:,}. "
+            "Group the states, or fit independent factors one at a time"
+        )
+
+
+def within(name: str, value: Any, low: float, high: float) -> float:
+    if not isinstance(value, int | float | np.integer | np.floating) or not low <= value <= high:
+        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value}")
+    return float(value)
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value}")
+    return int(value)
+
+
 def seed_of(rng: Any) -> int:
     """Return one seed, which every problem of a batch then shares."""
     if isinstance(rng, int) and rng >= 0:
@@ -166,5 +205,8 @@ def first(mask: Array) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), np.shape(mask)))
 
 
-def entry(name: str, index: tuple[int, ...]) -> str:
-    return f"{name}[{', '.join(map(str, index))}]" if index else name
+def entry(name: str, index: tuple[int, ...], labels: Sequence = ()) -> str:
+    """Name an entry, by its labels on those of the last axes that have them."""
+    axes = [*[None] * len(index), *labels][len(labels) :]
+    keys = (repr(axis[i] if axis else i) for i, axis in zip(index, axes, strict=True))
+    return f"{name}[{', '.join(keys)}]" if index else name

@@ -111,6 +111,16 @@ class Fit:
         """Σ counts · log P(signal) at p."""
         return self.inputs.shaped(self.inputs.map(loglik_of, self.solution.p))
 
+    @property
+    def total_yield(self) -> Any:
+        """The number of events behind the counts, those that went undetected included.
+
+        Several channels' yields are added. With no counts it is None.
+        """
+        if all(seen.counts is None for seen in self.inputs.seen):
+            return None
+        return self.inputs.shaped(self.inputs.map(yield_of, self.solution.p))
+
     def __repr__(self) -> str:
         return f"Fit(method={self.method!r}, status={self.status!r}, p={self.p})"
 
@@ -153,6 +163,13 @@ def weights_of(problem: Problem, tilt: Array) -> Array:
     if problem.features is None:
         return tilt[:, :0]
     return feature_weights(problem.features, problem.prior > 0, tilt)
+
+
+def yield_of(problem: Problem, p: Array) -> Array:
+    total = np.zeros(len(p))
+    for _, counts, efficiency in problem.sampled:
+        total += counts.sum(axis=-1) / (1 if efficiency is None else np.vecdot(efficiency, p))
+    return total
 
 
 def loglik_of(problem: Problem, p: Array) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 from umaxent import checks
 from umaxent.core.batch import Array
 from umaxent.core.problem import Problem, Source
+from umaxent.features import as_features
+from umaxent.labels import Labels, aligned, shared
 from umaxent.observed import TOLERANCE, Observed
 
 T = TypeVar("T")
@@ -16,7 +18,6 @@ T = TypeVar("T")
 # A chunk holds about this many entries of channels and features. Its working arrays then stay in
 # the processor's cache, and memory is bounded however large the batch.
 CHUNK_ENTRIES = 2**17
-MAX_STATES = 2**24
 
 
 class Inputs(NamedTuple):
@@ -26,6 +27,13 @@ class Inputs(NamedTuple):
     features: Any  # (..., n_features, n_states), a sparse matrix, or None
     prior: Array  # (..., n_states)
     shape: tuple[int, ...]
+    states: Labels = None  # every array above is in this order
+    feature_names: Labels = None
+
+    def by_state(self, name: str, given: Any, *, complete: bool = True) -> Any:
+        """Put a Series or dict in the states' order. An array comes back as it is."""
+        size = self.prior.shape[-1]
+        return aligned(name, given, self.states, size, "state", complete=complete, signed=True)
 
     def problem(self, rows: Array) -> Problem:
         """Return the problems at these positions of the flattened batch."""
@@ -94,9 +102,7 @@ def gather(seen: Observed | Sequence[Observed], features: Any, prior: Any) -> In
             "or Observed(channel, probs=...)"
         )
     n_states = sources[0].channel.shape[-1]
-    for source in sources[1:]:
-        checks.check_states("a later channel", source.source.channel, n_states)
-    inputs = assemble(sources, checked_features(features, n_states), prior, n_states)
+    inputs = assemble(sources, features, prior, n_states)
     for number, source in enumerate(sources):
         check_possible(source, inputs.prior, f" of channel {number}" if len(sources) > 1 else "")
     return inputs
@@ -105,13 +111,15 @@ def gather(seen: Observed | Sequence[Observed], features: Any, prior: Any) -> In
 def assemble(
     seen: tuple[Observed, ...], features: Any, prior: Any, n_states: int, **others: Array
 ) -> Inputs:
-    """Find the batch's shape. `others` are further vectors that take part in it."""
-    if n_states > MAX_STATES:
-        raise ValueError(
-            f"{n_states:,} states is past the limit of {MAX_STATES:,}. "
-            "Group the states, or fit independent factors one at a time"
-        )
-    prior = checks.prior_of(prior, n_states)
+    """Align the states and find the batch's shape. `others` are further vectors in the batch."""
+    checks.check_size(n_states)
+    table = None if features is None else as_features(features)
+    labels = [source.channel.states for source in seen] + ([table.states] if table else [])
+    states = shared(labels, n_states)
+    if len(seen) > 1 or states is not None:
+        seen = tuple(one.ordered(states, n_states, f"channel {i}") for i, one in enumerate(seen))
+    features = table.ordered(states, n_states) if table else None
+    prior = checks.prior_of(aligned("prior", prior, states, n_states, "state"), n_states)
     shapes = [("prior", prior.shape[:-1])] + [(k, v.shape[:-1]) for k, v in others.items()]
     if features is not None:
         shapes.append(("features", features.shape[:-2]))
@@ -126,24 +134,7 @@ def assemble(
     except ValueError:
         listed = ", ".join(f"{name} {shape}" for name, shape in batches)
         raise ValueError(f"the leading (batch) axes do not broadcast: {listed}") from None
-    return Inputs(seen, features, prior, shape)
-
-
-def checked_features(features: Any, n_states: int | None = None) -> Any:
-    if features is None:
-        return None
-    if hasattr(features, "tocsr"):
-        features = features.tocsr().astype(float, copy=False)
-        checks.check_entries("features.data", features.data, signed=True)
-    else:
-        features = checks.numbers("features", features, ("n_features", "n_states"), signed=True)
-    if n_states is not None:
-        checks.check_states("features", features, n_states)
-    if features.shape[-2] == 0:
-        raise ValueError(
-            "features has no rows; pass features=None for a distribution with no structure"
-        )
-    return features
+    return Inputs(seen, features, prior, shape, states, table.names if table else None)
 
 
 def check_possible(seen: Observed, prior: Array, which: str) -> None:
@@ -153,8 +144,9 @@ def check_possible(seen: Observed, prior: Array, which: str) -> None:
     impossible = (seen.counts > 0) & ~(seen.source.signals((prior > 0) * 1.0) > 0)
     if impossible.any():
         *batch, signal = checks.first(impossible)
+        name = repr(seen.signals[signal]) if seen.signals else f"{signal} (counting from 0)"
         raise ValueError(
-            f"signal {signal}{which} (counting from 0) was observed"
+            f"signal {name}{which} was observed"
             + (f" in problem {tuple(batch)}" if batch else "")
             + ", but it is impossible: its row of the channel is zero for every state that the "
             "prior allows"

@@ -8,6 +8,7 @@ from umaxent import checks
 from umaxent.channels import Channel, as_channel, expand
 from umaxent.core.batch import Array
 from umaxent.core.problem import Source
+from umaxent.labels import Labels, aligned
 
 # How closely a solution must reproduce exact signals, given in double or in lower precision.
 TOLERANCE, SINGLE_TOLERANCE = 1e-9, 1e-6
@@ -20,11 +21,12 @@ class Observed:
 
     Parameters
     ----------
-    channel : array (..., n_signals, n_states), sparse matrix, LinearOperator or `Channel`
+    channel : array (..., n_signals, n_states), DataFrame, sparse matrix, operator or `Channel`
         P(signal | state). Columns must sum to 1 within 0.005, and are rescaled to exactly 1.
-    counts : array (..., n_signals)
-        How often each signal was seen. Weighted counts are allowed.
-    probs : array (..., n_signals)
+    counts : array (..., n_signals), Series or dict
+        How often each signal was seen. Weighted counts are allowed. Labels are matched to the
+        channel's, and an omitted signal was never seen.
+    probs : array (..., n_signals), Series or dict
         P(signal), known exactly. Frequencies from a sample are not exact: pass their counts.
 
     Examples
@@ -41,13 +43,16 @@ class Observed:
         if (counts is None) == (probs is None):
             raise ValueError("give either counts= (a sample) or probs= (known exactly), not both")
         self.channel = as_channel(channel)
-        self.counts = None if counts is None else checks.tallies("counts", counts, "n_signals")
-        self.probs = None if probs is None else checks.distribution("probs", probs, "n_signals")
+        matrix, self.counts, self.probs = self.channel.matrix, None, None
+        name, given = ("probs", probs) if counts is None else ("counts", counts)
+        values = aligned(name, given, self.channel.rows, matrix.shape[-2], "signal", complete=False)
+        if counts is None:
+            values = self.probs = checks.distribution(name, values, "n_signals")
+        else:
+            values = self.counts = checks.tallies(name, values, "n_signals")
         single = any(getattr(given, "dtype", None) == np.float32 for given in (channel, probs))
         self.tolerance = SINGLE_TOLERANCE if single else TOLERANCE
 
-        matrix, values = self.channel.matrix, self.probs if self.counts is None else self.counts
-        assert values is not None
         if values.shape[-1] != matrix.shape[-2]:
             raise ValueError(
                 f"{self.kind} has {values.shape[-1]} entries, but the channel has "
@@ -61,6 +66,21 @@ class Observed:
                 matrix = np.maximum(matrix, 0)
         efficiency = checks.column_sums(matrix) if self.channel.lossy else None
         self.source = Source(matrix, values, efficiency)
+
+    @property
+    def signals(self) -> Labels:
+        """The labels of the channel's rows, which `counts` and `probs` follow; or None."""
+        return self.channel.signals
+
+    def ordered(self, states: Labels, size: int, name: str) -> "Observed":
+        """Return the same observation, with the channel's columns in the order of `states`."""
+        channel = self.channel.ordered(states, size, name)
+        if channel is self.channel:
+            checks.check_states(name, channel.matrix, size)
+            return self
+        seen = Observed(channel, counts=self.counts, probs=self.probs)
+        seen.tolerance = self.tolerance
+        return seen
 
     @property
     def kind(self) -> str:

@@ -1,0 +1,30 @@
+"""Ways to build and combine channels. A channel is `channel[signal, state]`; columns sum to 1."""
+
+from umaxent.channels.algebra import Channel, as_channel, chain, joint, labelled, product
+from umaxent.channels.builders import (
+    blur,
+    detector,
+    diagnostic_test,
+    from_confusion,
+    grouping,
+    margin,
+    randomized_response,
+)
+from umaxent.table import expand
+
+__all__ = [
+    "Channel",
+    "as_channel",
+    "blur",
+    "chain",
+    "detector",
+    "diagnostic_test",
+    "expand",
+    "from_confusion",
+    "grouping",
+    "joint",
+    "labelled",
+    "margin",
+    "product",
+    "randomized_response",
+]

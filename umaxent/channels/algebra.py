@@ -1,0 +1,174 @@
+"""The `Channel` type, and ways to make one channel of several."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+from umaxent import checks
+from umaxent.core.batch import Array
+from umaxent.labels import Labels, explicit, grid_of, listed, positions, shared, unpack
+from umaxent.table import Table, check_entry_count, expand, reordered
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Channel(Table):
+    """A checked channel, with what a bare matrix cannot say. `np.asarray` gives its matrix.
+
+    Attributes
+    ----------
+    matrix : array (..., n_signals, n_states), sparse matrix or LinearOperator
+    signals, states : sequence of labels, or None
+    lossy : bool
+        Columns may sum to less than 1: the rest is the chance that an event goes undetected.
+    counts : array (..., n_signals, n_states), optional
+        The calibration counts from which the matrix was estimated.
+    parts, combine
+        The channels that this one was made from, and the function that made it of their matrices.
+    """
+
+    lossy: bool = False
+    counts: Array | None = None
+    parts: tuple["Channel", ...] = ()
+    combine: Callable[..., Any] | None = None
+
+    @property
+    def signals(self) -> Labels:
+        return explicit(self.rows)
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether any of the channel was estimated from counts."""
+        return self.counts is not None or any(part.calibrated for part in self.parts)
+
+    def ordered(self, states: Labels, size: int, name: str) -> "Channel":
+        """Return this channel with its columns in the order of the `size` given states."""
+        found = positions(name, self.states, states, size, "state")
+        if found is None:
+            return self
+        return combined(partial(reordered, order=found.argsort()), (self,), self.rows, states)
+
+
+def as_channel(channel: Any, name: str = "channel", *, lossy: bool = False) -> Channel:
+    """Check a matrix, table or operator; a `Channel` has been checked already."""
+    if isinstance(channel, Channel):
+        return channel
+    values, signals, states = unpack(name, channel)
+    matrix = checks.channel_matrix(values, lossy=lossy, name=name, labels=(signals, states))
+    return Channel(matrix, signals, states, lossy)
+
+
+def labelled(channel: Any, *, signals: Any = None, states: Any = None) -> Channel:
+    """Name a channel's signals and states, in their present order. It may be sparse or an operator.
+
+    >>> labelled([[0.9, 0.2], [0.1, 0.8]], signals=["clear", "flagged"]).signals
+    ('clear', 'flagged')
+    """
+    channel = as_channel(channel)
+
+    def read(name: str, given: Any, present: Labels, size: int) -> Labels:
+        labels = present if given is None else listed(name, given)
+        if labels is not None and len(labels) != size:
+            raise ValueError(f"{name} has {len(labels)} labels, but the channel has {size} {name}")
+        return labels
+
+    rows = read("signals", signals, channel.rows, channel.shape[-2])
+    return replace(
+        channel, rows=rows, states=read("states", states, channel.states, channel.shape[-1])
+    )
+
+
+def chain(encoder: Any, link: Any) -> Any:
+    """Return P(y|w) = Σ_x P(y|x) P(x|w), from `encoder[x, w]` and `link[y, x]` (equation 4).
+
+    >>> chain([[1, 1, 0], [0, 0, 1]], [[0.9, 0.2], [0.1, 0.8]])
+    array([[0.9, 0.9, 0.2],
+           [0.1, 0.1, 0.8]])
+    """
+    encoder, link = as_channel(encoder, "encoder"), as_channel(link, "link")
+    if link.shape[-1] != encoder.shape[-2]:
+        raise ValueError(
+            f"encoder gives {encoder.shape[-2]} signals but link takes {link.shape[-1]}. "
+            "The order is chain(encoder, link): first the channel that the state enters"
+        )
+    link = link.ordered(shared([encoder.rows, link.states], link.shape[-1]), link.shape[-1], "link")
+    return plain(combined(chain_matrices, (encoder, link), link.rows, encoder.states))
+
+
+def joint(a: Any, b: Any) -> Any:
+    """Return the channel that sends one state through both `a` and `b`, independently (Section 6).
+
+    Signal (i, j) is row `i * n_signals_of_b + j`, and is labelled by the pair of labels.
+
+    >>> joint([[1, 0], [0, 1]], [[0.9, 0.2], [0.1, 0.8]])[:, 0]
+    array([0.9, 0.1, 0. , 0. ])
+    """
+    a, b = as_channel(a, "a"), as_channel(b, "b")
+    n_states, sizes = a.shape[-1], (a.shape[-2], b.shape[-2])
+    if b.shape[-1] != n_states:
+        raise ValueError(f"a has {n_states} states but b has {b.shape[-1]}; they must agree")
+    check_entry_count("the joint channel", sizes[0] * sizes[1] * n_states, "Group its signals")
+    states = shared([a.states, b.states], n_states)
+    parts = a.ordered(states, n_states, "a"), b.ordered(states, n_states, "b")
+    return plain(combined(joint_matrices, parts, grid_of([a.rows, b.rows], sizes), states))
+
+
+def product(*factors: Any) -> Channel:
+    """Return the channel that sends each part of a state through its own factor.
+
+    It equals `np.kron` of the factors, the first varying slowest, but is never expanded. Its labels
+    are tuples of the factors' labels. Where those are single characters, the string "011" may stand
+    for ("0", "1", "1"): its first character belongs to the first factor.
+
+    >>> product(*[[[0.9, 0.2], [0.1, 0.8]]] * 20).shape
+    (1048576, 1048576)
+    """
+    if not factors:
+        raise ValueError("product needs at least one factor")
+    parts = tuple(as_channel(factor, f"factor {i}") for i, factor in enumerate(factors))
+    signals = grid_of([part.rows for part in parts], [part.shape[-2] for part in parts])
+    states = grid_of([part.states for part in parts], [part.shape[-1] for part in parts])
+    return plain(combined(product_matrices, parts, signals, states))
+
+
+def combined(
+    combine: Callable[..., Any], parts: tuple[Channel, ...], signals: Labels, states: Labels
+) -> Channel:
+    matrix = combine(*(part.matrix for part in parts))
+    return Channel(matrix, signals, states, any(part.lossy for part in parts), None, parts, combine)
+
+
+def plain(channel: Channel) -> Any:
+    """Return a plain array where that says everything."""
+    more = channel.lossy or channel.calibrated or channel.signals or explicit(channel.states)
+    return channel if more or checks.is_operator(channel.matrix) else channel.matrix
+
+
+def chain_matrices(encoder: Any, link: Any) -> Any:
+    if not checks.is_operator(encoder) and not checks.is_operator(link):
+        return link @ encoder
+    if hasattr(encoder, "tocsr") and hasattr(link, "tocsr"):
+        return link @ encoder
+    from scipy.sparse.linalg import aslinearoperator
+
+    return aslinearoperator(link) @ aslinearoperator(encoder)
+
+
+def joint_matrices(a: Any, b: Any) -> Array:
+    pairs = expand(a)[..., :, None, :] * expand(b)[..., None, :, :]
+    return pairs.reshape(*pairs.shape[:-3], a.shape[-2] * b.shape[-2], a.shape[-1])
+
+
+def product_matrices(*factors: Any) -> Any:
+    if all(factor.ndim == 2 for factor in factors):
+        from umaxent.operators import Kronecker
+
+        return Kronecker(factors)
+
+    def kron(a: Array, b: Array) -> Array:
+        blocks = a[..., :, None, :, None] * b[..., None, :, None, :]
+        return blocks.reshape(
+            *blocks.shape[:-4], a.shape[-2] * b.shape[-2], a.shape[-1] * b.shape[-1]
+        )
+
+    return reduce(kron, map(expand, factors))

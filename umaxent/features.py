@@ -1,0 +1,161 @@
+"""Families of distributions: p ∝ prior · exp(weights @ features), with `features[k, state]`."""
+
+from dataclasses import dataclass
+from itertools import combinations, product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.core.batch import Array
+from umaxent.labels import Labels, check_upright, explicit, factor_levels, positions, unpack
+from umaxent.table import Table, check_entry_count, indicators, reordered
+
+__all__ = ["Features", "factors", "polynomial", "splines"]
+
+# Powers that are closer than this to being dependent have lost too many digits to be fitted.
+DEPENDENT = 1e-9
+# Up to this many splines, most of the matrix is filled, and it is faster dense.
+FEW_SPLINES = 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Features(Table):
+    """Checked features, with their names and the states' labels. `np.asarray` gives the matrix."""
+
+    @property
+    def names(self) -> Labels:
+        return explicit(self.rows)
+
+    def ordered(self, states: Labels, size: int) -> Any:
+        """Return the matrix with its columns in the order of the `size` given states."""
+        if self.states is not states:
+            check_upright("features", self.rows, self.states, states, "state")
+        if states is None or explicit(self.states) is None:
+            checks.check_states("features", self.matrix, size)
+        found = positions("features", self.states, states, size, "state")
+        return self.matrix if found is None else reordered(self.matrix, found.argsort())
+
+
+def as_features(features: Any) -> Features:
+    """Check a matrix or table; `Features` have been checked already."""
+    if isinstance(features, Features):
+        return features
+    matrix, *labels = unpack("features", features)
+    if hasattr(matrix, "tocsr"):
+        matrix = matrix.tocsr().astype(float, copy=False)
+        checks.check_entries("features.data", matrix.data, signed=True)
+    else:
+        axes = ("n_features", "n_states")
+        matrix = checks.numbers("features", matrix, axes, signed=True, labels=labels)
+    if matrix.shape[-2] == 0:
+        raise ValueError(
+            "features has no rows; pass features=None for a distribution with no structure"
+        )
+    return Features(matrix, *labels)
+
+
+def polynomial(x: Any, degree: int, *, orthogonal: bool = False) -> Features:
+    """Return x, x², ... up to `degree`, so that log p is a polynomial in x.
+
+    `x` gives each state's position: a list, a dict or Series, or the number of evenly spaced
+    states. With `orthogonal`, Legendre polynomials on the range of x span the same family, and
+    stay accurate at any degree and offset; weights and moments then refer to those.
+
+    >>> np.asarray(polynomial([1, 2, 3], 2))
+    array([[1., 2., 3.],
+           [1., 4., 9.]])
+    """
+    degree = checks.whole("degree", degree, 1)
+    x, states = grid_points(x, degree)
+    powers = range(1, degree + 1)
+    if orthogonal:
+        unit = 2 * (x - x.min()) / np.ptp(x) - 1
+        matrix = np.polynomial.legendre.legvander(unit, degree).T[1:]
+        return Features(matrix, tuple(f"P{k}(x)" for k in powers), states)
+    with np.errstate(over="ignore"):
+        matrix = np.cumprod(np.broadcast_to(x, (degree, len(x))), axis=0)
+    if not independent_powers(x, degree) or not np.isfinite(matrix[-1]).all():
+        raise ValueError(
+            f"the powers of x up to {degree} cannot be told apart in floating point on "
+            f"[{x.min():g}, {x.max():g}]. Pass orthogonal=True, which spans the same family"
+        )
+    return Features(matrix, tuple("x" if k == 1 else f"x^{k}" for k in powers), states)
+
+
+def independent_powers(x: Array, degree: int) -> bool:
+    sample = np.linspace(x.min(), x.max(), 4 * degree) / np.abs(x).max()
+    powers = np.polynomial.polynomial.polyvander(sample, degree)[:, 1:]
+    powers = (powers - powers.mean(axis=0)) / np.ptp(powers, axis=0).clip(min=1e-300)
+    return np.linalg.svdvals(powers)[-1] > DEPENDENT
+
+
+def splines(x: Any, n_features: int, *, degree: int = 3) -> Features:
+    """Return B-splines with evenly spaced knots, so that log p is a smooth curve in x.
+
+    `x` is as in `polynomial`. B-splines sum to a constant, so the first is left out, and each of
+    the `n_features` that remain is a free parameter. For knots that crowd at one end, transform x.
+
+    >>> splines(40, 6)
+    Features(shape=(6, 40))
+    """
+    from scipy.interpolate import BSpline
+
+    degree = checks.whole("degree", degree, 0)
+    n_features = checks.whole(f"n_features (at degree {degree})", n_features, max(degree, 1))
+    x, states = grid_points(x, min(n_features, FEW_SPLINES))
+    knots = np.pad(np.linspace(x.min(), x.max(), n_features - degree + 2), degree, mode="edge")
+    matrix = BSpline.design_matrix(x, knots, degree).T.tocsr()[1:]
+    names = tuple(f"B{k + 1}(x)" for k in range(n_features))
+    return Features(matrix.toarray() if n_features <= FEW_SPLINES else matrix, names, states)
+
+
+def grid_points(x: Any, n_rows: int) -> tuple[Array, Labels]:
+    if isinstance(x, int | np.integer):
+        checks.check_size(checks.whole("x", x, 2))
+        x = np.arange(x)
+    values, *labels = unpack("x", x)
+    x = checks.numbers("x", values, ("n_states",), signed=True, labels=labels)
+    if x.ndim > 1 or np.ptp(x) == 0:
+        raise ValueError("x must be a vector of the states' positions, not all the same")
+    check_entry_count("the features", n_rows * len(x), "Use fewer of them, or fewer states")
+    return x, labels[-1]
+
+
+def factors(levels: Any, interactions: Any = 1) -> Features:
+    """Return the main effects and interactions of a table: its log-linear model.
+
+    Each feature indicates a combination of levels, and each factor's first level is the reference.
+    So a main effect's weight is a log odds, and a two-way interaction's a log odds ratio.
+
+    Parameters
+    ----------
+    levels : dict from each factor's name to its levels, or the table's shape
+        The states are the table's cells, the first factor varying slowest.
+    interactions : int, or a list of tuples of factors
+        1 is independence, 2 adds all pairs, and so on. A list adds just those interactions, with
+        the lower ones that they contain.
+
+    >>> factors({"eyes": ["blue", "green"], "hand": ["left", "right"]}, 2).names
+    ('eyes=green', 'hand=right', 'eyes=green:hand=right')
+    """
+    grid = factor_levels(levels)
+    axes = range(len(grid.shape))
+    if isinstance(interactions, list | tuple):
+        if not all(isinstance(term, list | tuple) for term in interactions):
+            raise ValueError('interactions must be a list of tuples of factors, like [("a", "b")]')
+        highest = [[axis] for axis in axes] + [sorted(grid.axes_of(term)) for term in interactions]
+        order = len(axes)
+    else:
+        highest, order = [list(axes)], checks.whole("interactions", interactions, 1)
+    terms: list[tuple[int, ...]] = []
+    for size in range(1, min(order, len(axes)) + 1):
+        terms += sorted({lower for term in highest for lower in combinations(term, size)})
+        filled = sum(prod(1 - 1 / grid.shape[axis] for axis in term) for term in terms)
+        check_entry_count("the features", round(filled * len(grid)), "Name fewer interactions")
+    words = [[f"{grid.names[a]}={level}" for level in grid.levels[a][1:]] for a in axes]
+    names = tuple(":".join(cell) for term in terms for cell in product(*(words[a] for a in term)))
+    if not names:
+        raise ValueError("every factor has only one level, so the table has no effects")
+    return Features(indicators(grid.shape, terms, skip=1), names, grid.labels(axes))

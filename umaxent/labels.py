@@ -1,0 +1,303 @@
+"""Read the labels of tables and vectors, and align them. Nothing here imports pandas.
+
+Labels are a sequence, or None for a bare array. A `range` stands for pandas' default index, which
+may be labels or no more than positions.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.core.batch import Array
+
+Labels = Sequence[Any] | None
+
+
+class Named(tuple):
+    """Labels from a pandas index, with the names of its levels."""
+
+    names: tuple = ()
+
+    @classmethod
+    def of(cls, labels: Any, names: tuple) -> "Named":
+        named = cls(labels)
+        named.names = names
+        return named
+
+
+@dataclass(frozen=True)
+class Grid(Sequence):
+    """Every tuple of one label from each of `levels`, the first varying slowest; never listed."""
+
+    levels: tuple[Sequence[Any], ...]
+    names: tuple = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.levels))
+
+    def __len__(self) -> int:
+        return prod(self.shape)
+
+    def __iter__(self) -> Iterator[tuple]:
+        return itertools.product(*self.levels)
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return [self[i] for i in range(len(self))[position]]
+        digits = np.unravel_index(range(len(self))[position], self.shape)
+        return tuple(level[digit] for level, digit in zip(self.levels, digits, strict=True))
+
+    def axes_of(self, factors: Sequence[Any]) -> list[int]:
+        for factor in factors:
+            if factor not in self.names or factors.count(factor) > 1:
+                raise ValueError(
+                    f"cannot use {factor!r}: name each factor at most once, from {list(self.names)}"
+                )
+        return [self.names.index(factor) for factor in factors]
+
+    def labels(self, axes: Sequence[int]) -> Labels:
+        """Return the labels of the margin on these axes. A table given by its shape has none."""
+        levels, names = (tuple(part[axis] for axis in axes) for part in (self.levels, self.names))
+        if all(isinstance(level, range) for level in levels) and names == tuple(axes):
+            return None
+        return Grid(levels, names) if len(axes) > 1 else Named.of(levels[0], names)
+
+    def find(self, labels: Sequence[Any]) -> Array:
+        """Return each label's position, or -1. A bit string such as "01" stands for ("0", "1")."""
+        n, unknown = len(self.levels), (object(),) * len(self.levels)
+        rows = [x if isinstance(x, tuple | str) and len(x) == n else unknown for x in labels]
+        columns = zip(*rows, strict=True)
+        digits = np.array([find(*pair) for pair in zip(columns, self.levels, strict=True)])
+        positions = np.ravel_multi_index(tuple(digits), self.shape, mode="clip")
+        return np.where((digits < 0).any(axis=0), -1, positions)
+
+
+def grid_of(parts: Sequence[Labels], sizes: Sequence[int]) -> Labels:
+    """Return the labels of a product, numbering any part that has none."""
+    if all(explicit(part) is None for part in parts):
+        return None
+    if len(parts) == 1:
+        return parts[0]
+    levels: list[Sequence[Any]] = []
+    names: list[Any] = []
+    for part, size in zip(parts, sizes, strict=True):
+        axes = part.levels if isinstance(part, Grid) else [part or range(size)]
+        levels += axes
+        names += names_of(part) if len(names_of(part)) == len(axes) else [None] * len(axes)
+    return Grid(tuple(levels), tuple(names))
+
+
+def factor_levels(levels: Any) -> Grid:
+    """Read the factors of a table: a mapping from each name to its levels, or the table's shape."""
+    if not isinstance(levels, Mapping | tuple | list) or not levels:
+        raise ValueError(
+            'levels must map each factor to its levels, as in {"smoker": ["no", "yes"], ...}, '
+            f"or be the table's shape, not {levels!r}"
+        )
+    factors = dict(levels.items() if isinstance(levels, Mapping) else enumerate(levels))
+    grid = Grid(tuple(listed(f"factor {k!r}", v) for k, v in factors.items()), tuple(factors))
+    checks.check_size(prod(grid.shape))
+    return grid
+
+
+def listed(name: str, labels: Any) -> Sequence[Any]:
+    """Read distinct labels; a number n stands for 0 to n − 1."""
+    if isinstance(labels, int | np.integer) and labels > 0:
+        return range(labels)
+    if isinstance(labels, set | frozenset) or not hasattr(labels, "__len__") or not len(labels):
+        raise ValueError(f"{name} must be a list of labels, or their number, not {labels!r}")
+    if isinstance(labels, Grid):
+        return labels
+    if getattr(labels, "nlevels", 0) == 1:
+        labels = labels.get_level_values(0)
+    named = Named.of(labels.tolist() if hasattr(labels, "tolist") else labels, names_of(labels))
+    if len(set(named)) < len(named):
+        last = {label: position for position, label in enumerate(named)}
+        twice = next(label for position, label in enumerate(named) if last[label] != position)
+        raise ValueError(f"{name} has the label {twice!r} more than once")
+    return named
+
+
+def unpack(name: str, given: Any) -> tuple[Any, Labels, Labels]:
+    """Split a DataFrame, Series or dict, or a list of them, into values, rows and columns.
+
+    A vector's labels are its columns. Anything else comes back as it is, with no labels.
+    """
+    if type(given) is np.ndarray or given is None:
+        return given, None, None
+    if isinstance(given, list | tuple):
+        if not holds_labels(given):
+            return given, None, None
+        parts = [unpack(name, item) for item in given]
+        if any(part[1:] != parts[0][1:] for part in parts):
+            raise ValueError(
+                f"the parts of {name} must all have the same labels in the same order. "
+                "Align them first, for instance in one DataFrame"
+            )
+        return [part[0] for part in parts], *parts[0][1:]
+    if isinstance(given, Mapping):
+        values, _, columns = unpack(name, list(given.values()))
+        keys = listed(name, given)
+        return (values, keys, columns) if np.ndim(values[0]) else (values, None, keys)
+    if hasattr(given, "axes"):
+        *rows, columns = (index_labels(name, index) for index in given.axes)
+        return given.to_numpy(), rows[0] if rows else None, columns
+    return given, None, None
+
+
+def holds_labels(items: Sequence[Any]) -> bool:
+    if not items or isinstance(items[0], int | float | np.number):
+        return False
+    return any(hasattr(item, "keys") for item in items)
+
+
+def index_labels(name: str, index: Any) -> Sequence[Any]:
+    default = type(index).__name__ == "RangeIndex" and index.name is None
+    if default and (index.start, index.step) == (0, 1):
+        return range(len(index))
+    return listed(name, index)
+
+
+def names_of(labels: Any) -> tuple:
+    return tuple(getattr(labels, "names", ()))
+
+
+def explicit(labels: Labels) -> Labels:
+    """Return the labels, or None if they only count."""
+    return None if isinstance(labels, range) else labels
+
+
+def numbered(labels: Sequence[Any]) -> bool:
+    """Say whether the labels are 0 to n − 1 in some order, as numbers or as text."""
+    if isinstance(labels, Grid):
+        return False
+    numbers = range(len(labels))
+    return set(labels) == set(map(str, numbers) if isinstance(labels[0], str) else numbers)
+
+
+def shared(candidates: Sequence[Labels], size: int) -> Labels:
+    """Return the order for several tables' common axis: that of the first one with labels."""
+    for number, labels in enumerate(candidates):
+        if labels is not None and not isinstance(labels, range) and len(labels) == size:
+            # After a table with no labels, 0 to n − 1 name that table's positions.
+            return tuple(sorted(labels, key=int)) if number and numbered(labels) else labels
+    return None
+
+
+def find(labels: Sequence[Any], wanted: Sequence[Any]) -> Array:
+    """Return the position of each label in `wanted`, or -1."""
+    if isinstance(wanted, Grid):
+        return wanted.find(labels)
+    position = dict(zip(wanted, itertools.count()))
+    return np.fromiter(map(position.get, labels, itertools.repeat(-1)), int, len(labels))
+
+
+def same(a: Labels, b: Labels) -> bool:
+    if isinstance(a, Grid) and isinstance(b, Grid):
+        return list(map(tuple, a.levels)) == list(map(tuple, b.levels))
+    return a == b
+
+
+def positions(
+    name: str, given: Labels, wanted: Labels, size: int, noun: str, *, complete: bool = True
+) -> Array | None:
+    """Return the position of each label among the `size` that are wanted; None keeps the order."""
+    if given is None or given is wanted:
+        return None
+    wanted = explicit(wanted)
+    if wanted is None and complete and len(given) != size and not isinstance(given, range):
+        raise ValueError(f"{name} has {len(given)} labels, but there are {size} {noun}s")
+    if isinstance(given, range):
+        if wanted is None or len(given) != size or not numbered(wanted):
+            return None
+        given = sorted(wanted, key=int)
+    ours, theirs = names_of(given), names_of(wanted)
+    if ours != theirs and len(ours) == len(set(ours)) > 1 and set(ours) == set(theirs):
+        # The same factors in another order. Their levels may be alike, so only the names tell.
+        order = [ours.index(factor) for factor in theirs]
+        given = [tuple(label[axis] for axis in order) for label in given]
+    elif same(given, wanted):
+        return None
+    found = find(given, range(size) if wanted is None else wanted)
+    if found.min() < 0:
+        raise ValueError(explain_unknown(name, given[int(found.argmin())], wanted, size, noun))
+    times = np.bincount(found, minlength=size)
+    if times.max() > 1 or (complete and times.min() == 0):
+        fault = "more than one entry" if times.max() > 1 else "no entry"
+        at = int(times.argmax() if times.max() > 1 else times.argmin())
+        raise ValueError(f"{name} has {fault} for the {noun} {(wanted or range(size))[at]!r}")
+    return found
+
+
+def explain_unknown(name: str, label: Any, wanted: Labels, size: int, noun: str) -> str:
+    if wanted is None:
+        return (
+            f"{name} has the label {label!r}, but the {noun}s have no labels, only the numbers 0 "
+            f"to {size - 1}. Label them too, with a DataFrame or channels.labelled, or pass "
+            f"{name} as a plain array in their order"
+        )
+    shown = ", ".join(map(repr, wanted[:8])) + (", ..." if size > 8 else "")
+    fault = f"{name} has the unknown label {label!r}; the {noun}s are {shown}"
+    for known in wanted[:1000]:
+        if str(known) == str(label):
+            return (
+                f"{fault}. {label!r} and {known!r} differ in type ({type(label).__name__} and "
+                f"{type(known).__name__}): convert one side, for instance with .rename(str)"
+            )
+        if str(known).strip().casefold() == str(label).strip().casefold():
+            return f"{fault}. Did you mean {known!r}?"
+    return fault
+
+
+def aligned(
+    name: str,
+    given: Any,
+    wanted: Labels,
+    size: int,
+    noun: str,
+    *,
+    complete: bool = True,
+    signed: bool = False,
+) -> Any:
+    """Return a vector, or a batch of them, in the wanted order. Omitted entries are zero.
+
+    One with no labels comes back as it is, unchecked.
+    """
+    if type(given) is np.ndarray or given is None:
+        return given
+    if isinstance(given, list | tuple):
+        if not holds_labels(given):
+            return given
+        return [
+            aligned(name, item, wanted, size, noun, complete=complete, signed=signed)
+            for item in given
+        ]
+    values, rows, labels = unpack(name, given)
+    if labels is None:
+        return values
+    check_upright(name, rows, labels, wanted, noun)
+    found = positions(name, labels, wanted, size, noun, complete=complete)
+    values = checks.numbers(name, values, (f"n_{noun}s",), signed=signed, labels=(rows, labels))
+    if found is None:
+        return values
+    result = np.zeros((*values.shape[:-1], size))
+    result[..., found] = values
+    return result
+
+
+def check_upright(name: str, rows: Labels, columns: Labels, wanted: Labels, noun: str) -> None:
+    """Refuse a table that has the wanted labels down its side and not along its top."""
+    rows, wanted = explicit(rows), explicit(wanted)
+    if rows is None or wanted is None or find(rows, wanted).min() < 0:
+        return
+    if columns is None or (find(columns, wanted).min() < 0 and not numbered(rows)):
+        raise ValueError(
+            f"{name} has the {noun}s in its rows, but they belong on the last axis. "
+            "Pass its transpose, or just one of its columns"
+        )

@@ -1,0 +1,130 @@
+"""What channels and features have in common: a matrix over the states, perhaps with labels."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.core.batch import Array
+from umaxent.labels import Grid, Labels, explicit, names_of
+
+# The most entries that will be built from an operator or by a builder: 1 GB.
+MAX_EXPANDED = 2**27
+# Up to this many entries, a matrix is faster dense than sparse.
+SMALL = 2**16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """A checked matrix whose last axis runs over the states. `np.asarray` gives its entries."""
+
+    matrix: Any
+    rows: Labels = None
+    states: Labels = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    def __matmul__(self, p: Any) -> Any:
+        return self.matrix @ np.asarray(p)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(expand(self.matrix), dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape})"
+
+    def to_frame(self) -> Any:
+        """Return the entries as a DataFrame, with a column for each state."""
+        import pandas as pd
+
+        if len(self.shape) > 2:
+            raise ValueError(f"a batch of shape {self.shape} is not one table")
+        entries = np.asarray(self)
+        return pd.DataFrame(
+            entries, as_index(self.rows, len(entries)), as_index(self.states, self.shape[-1])
+        )
+
+
+def as_index(labels: Labels, size: int, name: str | None = None) -> Any:
+    """Return labels as a pandas index, called `name` unless they bring their own."""
+    import pandas as pd
+
+    labels, names = explicit(labels), names_of(labels)
+    if labels is None:
+        return pd.RangeIndex(size, name=name)
+    if isinstance(labels, Grid):
+        return pd.MultiIndex.from_product([list(x) for x in labels.levels], names=names or None)
+    if len(names) > 1:
+        return pd.MultiIndex.from_tuples(labels, names=names)
+    own = names[0] if names else None
+    return pd.Index(list(labels), name=name if own is None else own, tupleize_cols=False)
+
+
+def expand(matrix: Any) -> Array:
+    """Return an operator's entries."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    n_signals, n_states = matrix.shape
+    if n_signals * n_states > MAX_EXPANDED:
+        raise ValueError(
+            f"a matrix of shape {matrix.shape} is too large to expand (the limit is "
+            f"{MAX_EXPANDED:,} entries). Pass it as it is, or apply it with matrix @ p"
+        )
+    if hasattr(matrix, "toarray"):
+        return matrix.toarray()
+    if n_states <= n_signals:
+        return matrix @ np.eye(n_states)
+    return np.ascontiguousarray((matrix.T @ np.eye(n_signals)).T)
+
+
+def check_entry_count(what: str, n_entries: int, remedy: str) -> None:
+    if n_entries > MAX_EXPANDED:
+        raise ValueError(
+            f"{what} would have at least {n_entries:,} entries, past the limit of "
+            f"{MAX_EXPANDED:,}. {remedy}"
+        )
+
+
+def from_entries(values: Any, rows: Array, columns: Array, shape: tuple[int, int]) -> Any:
+    """Add up entries, given by arrays that broadcast: dense if the matrix is small, else sparse."""
+    values, rows, columns = (x.ravel() for x in np.broadcast_arrays(values, rows, columns))
+    if prod(shape) <= SMALL:
+        return np.bincount(rows * shape[1] + columns, values, prod(shape)).reshape(shape)
+    from scipy.sparse import csr_array
+
+    return csr_array((values, (rows, columns)), shape=shape, dtype=float)
+
+
+def indicators(shape: tuple[int, ...], terms: list[Any], *, skip: int) -> Any:
+    """Return a row for each combination of levels of each term's axes, 1 on the table's cells.
+
+    The first `skip` levels of every axis get no rows.
+    """
+    from scipy.sparse import csr_array
+
+    cells = np.arange(prod(shape), dtype=np.int32).reshape(shape)
+    groups = []
+    for axes in terms:
+        group = np.moveaxis(cells, axes, range(len(axes)))[(slice(skip, None),) * len(axes)]
+        groups.append(group.reshape(-1, prod(group.shape[len(axes) :])))
+    lengths = np.concatenate([np.full(len(group), group.shape[1]) for group in groups])
+    columns = np.concatenate([group.ravel() for group in groups])
+    starts = np.append(0, lengths.cumsum()).astype(columns.dtype)
+    matrix = csr_array((np.ones(len(columns)), columns, starts), (len(lengths), cells.size))
+    return matrix.toarray() if prod(matrix.shape) <= SMALL else matrix
+
+
+def reordered(matrix: Any, order: Array) -> Any:
+    """Return the columns in this order."""
+    if not checks.is_operator(matrix):
+        return matrix[..., order]
+    if hasattr(matrix, "tocsr"):
+        return matrix.tocsr()[:, order]
+    from scipy.sparse.linalg import aslinearoperator
+
+    n = len(order)
+    return matrix @ aslinearoperator(from_entries(1.0, order, np.arange(n), (n, n)))
