@@ -12,6 +12,8 @@ from umaxent.observed import Observed
 # Names whose modules load heavy libraries, and so are imported when first used.
 LAZY = {
     "MaxEntClassifier": "umaxent.conditional.classifier",
+    "SeparationError": "umaxent.conditional.general",
+    "SeparationWarning": "umaxent.conditional.classifier",
     "conditional_maxent": "umaxent.conditional.general",
 }
 
@@ -21,6 +23,8 @@ __all__ = [
     "InfeasibleError",
     "MaxEntClassifier",
     "Observed",
+    "SeparationError",
+    "SeparationWarning",
     "channels",
     "conditional_maxent",
     "dmaxent",
