@@ -15,6 +15,7 @@ LAZY = {
     "SeparationError": "umaxent.conditional.general",
     "SeparationWarning": "umaxent.conditional.classifier",
     "conditional_maxent": "umaxent.conditional.general",
+    "read_problem": "umaxent.reading",
 }
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "latent_maxent",
     "maxent",
     "mlmaxent",
+    "read_problem",
     "solve",
 ]
 

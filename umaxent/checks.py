@@ -1,5 +1,6 @@
 """Checks on users' arrays. Each error names the argument, the fault and the way to mend it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -163,6 +164,17 @@ def check_states(name: str, array: Any, n_states: int) -> None:
             f"{name} has shape {array.shape}, but its last axis must run over the {n_states} states"
             + (". It looks transposed: pass its transpose" if swapped else "")
         )
+
+
+def check_no_totals(name: str, table: Array, labels: Sequence) -> None:
+    """Refuse a table that ends in a row or a column of totals, which would pass for data."""
+    for axis, lines in zip(labels, (table, table.mT), strict=True):
+        if axis and re.search(r"\b(all|sum|totals?)\b", str(axis[-1]), re.IGNORECASE):
+            total, others = lines[..., -1, :], lines[..., :-1, :].sum(axis=-2)
+            if np.allclose(total, others, rtol=ROUNDED):
+                raise ValueError(
+                    f"{name} has the totals {axis[-1]!r} in its margin: leave them out"
+                )
 
 
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:

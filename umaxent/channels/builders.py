@@ -30,10 +30,7 @@ def from_confusion(counts: Any, *, truth: Literal["rows", "columns"]) -> Channel
     checks.check_choice("truth", truth, ("rows", "columns"))
     values, *labels = unpack("counts", counts)
     table = checks.numbers("counts", values, ("n_rows", "n_columns"), labels=labels)
-    for axis, lines in zip(labels, (table, table.mT), strict=True):
-        total = axis is not None and str(axis[-1]).casefold() in ("all", "sum", "total")
-        if axis and total and np.allclose(2 * lines[..., -1, :], lines.sum(axis=-2)):
-            raise ValueError(f"counts has the totals {axis[-1]!r} in its margin: leave them out")
+    checks.check_no_totals("counts", table, labels)
     if truth == "columns":
         table, labels = table.mT, labels[::-1]
     states, signals = labels
