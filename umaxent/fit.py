@@ -121,6 +121,76 @@ class Fit:
             return None
         return self.inputs.shaped(self.inputs.map(yield_of, self.solution.p))
 
+    def information_loss(self) -> Any:
+        """Bound how far the truth's entropy lies below the fit's (Section 5), for exact `probs`.
+
+        Returns an `umaxent.information.InformationLoss`, with NaN where `ok` is false. Its `bound`
+        is proved, and is 0 if p is `identified`. Its `found` is the loss at the least entropic
+        feasible distribution found, `least`. With a prior, both are differences of KL(p ‖ prior).
+
+        Up to 18 states the bound comes from the vertices of the channels' polytope, and past that
+        it may be looser. Past 2**16 entries of channels and features there is no search for
+        `least`, and past 2**22 the call is refused.
+        """
+        from umaxent.information import information_loss
+
+        return information_loss(self)
+
+    def goodness_of_fit(self, *, calibration: bool = True) -> Any:
+        """Test the features and the channels against the counts: `deviance`, `df` and `p_value`.
+
+        The test is made at the likelihood's maximum, whichever method chose p. Here and below,
+        `calibration=False` treats channels that were estimated from counts as exact.
+        """
+        from umaxent.inference.errors import goodness_of_fit
+
+        return goodness_of_fit(self, calibration)
+
+    @cached_property
+    def _goodness(self) -> Any:
+        return self.goodness_of_fit()
+
+    @property
+    def deviance(self) -> Any:
+        """Twice the log-likelihood by which the best p falls short of the observed frequencies."""
+        return self._goodness.deviance
+
+    @property
+    def df(self) -> Any:
+        """The deviance's degrees of freedom: the ways in which the best p cannot follow the data."""
+        return self._goodness.df
+
+    @property
+    def p_value(self) -> Any:
+        """The chance of so large a deviance if the model is right; 1 if `df` is 0."""
+        return self._goodness.p_value
+
+    def interval(self, level: float = 0.95, of: Any = None, *, calibration: bool = True) -> Array:
+        """Return profile-likelihood intervals, as rows of low and high, for each state's p.
+
+        With `of`, a vector (n_states,) or a matrix (m, n_states), they are for `of @ p` instead.
+        An interval holds every value that the data leave open, and always the estimate's. With
+        exact `probs` alone it is the feasible range.
+        """
+        from umaxent.inference.intervals import interval
+
+        return interval(self, level, of, calibration)
+
+    def standard_errors(self, of: str = "p", *, calibration: bool = True) -> Array:
+        """Return the standard errors of "p" or of the "weights", from the Fisher information.
+
+        They are infinite for what the data cannot identify. Near zero, prefer `interval`.
+        """
+        from umaxent.inference.errors import standard_errors
+
+        return standard_errors(self, of, calibration)
+
+    def covariance(self, of: str = "p", *, calibration: bool = True) -> Array:
+        """Return the covariance matrix whose diagonal holds the squared `standard_errors`."""
+        from umaxent.inference.errors import covariance
+
+        return covariance(self, of, calibration)
+
     def __repr__(self) -> str:
         return f"Fit(method={self.method!r}, status={self.status!r}, p={self.p})"
 

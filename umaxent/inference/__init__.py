@@ -1,0 +1,1 @@
+"""Uncertainty for a `Fit`: the test of fit, standard errors and profile-likelihood intervals."""
