@@ -8,14 +8,15 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-FOLDER = Path(__file__).parents[1] / "notebooks"
+from umaxent.paper.cli import NOTEBOOKS, kernel_config
 
 
 def refresh(path):
     """Store fresh outputs, and nothing that varies from run to run or from machine to machine."""
     notebook = nbformat.read(path, as_version=4)
     options = {"record_timing": False, "coalesce_streams": True, "store_widget_state": False}
-    NotebookClient(notebook, kernel_name="python3", **options).execute(cwd=path.parent)
+    client = NotebookClient(notebook, kernel_name="python3", config=kernel_config(), **options)
+    client.execute(cwd=path.parent)
     notebook.metadata = {
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python"},
@@ -29,8 +30,8 @@ def refresh(path):
 if __name__ == "__main__":
     os.environ["PYTHONSTARTUP"] = str(Path(__file__).with_name("record_figures.py").resolve())
     os.environ.pop("MPLBACKEND", None)
-    named = [FOLDER / f"{Path(name).stem}.ipynb" for name in sys.argv[1:]]
+    named = [NOTEBOOKS / f"{Path(name).stem}.ipynb" for name in sys.argv[1:]]
     with tempfile.TemporaryDirectory() as os.environ["UMAXENT_CACHE"]:
-        for path in named or sorted(FOLDER.glob("*.ipynb")):
+        for path in named or sorted(NOTEBOOKS.glob("*.ipynb")):
             print(path.name, flush=True)
             refresh(path)

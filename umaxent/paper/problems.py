@@ -101,7 +101,7 @@ def draw_extra_channel(n_signals: int, n_problems: int, *, rng: np.random.Genera
 
 
 def draw_samples(
-    problems: Problems, sizes: Sequence[int], *, rng: np.random.Generator
+    problems: Problems, sizes: Sequence[int], *, rng: np.random.Generator | int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Count the states [n, b, w] and signals [n, b, y] in the first sizes[n] of one long sample.
 
@@ -111,7 +111,9 @@ def draw_samples(
     if np.any(increments <= 0):
         raise ValueError(f"sizes must be positive and increasing, not {list(sizes)}")
     joint = problems.channel * problems.truth[:, None, :]
-    table = rng.multinomial(increments[:, None], joint.reshape(len(joint), -1))
+    table = np.random.default_rng(rng).multinomial(
+        increments[:, None], joint.reshape(len(joint), -1)
+    )
     table = table.cumsum(axis=0).reshape(len(sizes), *joint.shape)
     return table.sum(axis=-2), table.sum(axis=-1)
 

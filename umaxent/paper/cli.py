@@ -1,0 +1,200 @@
+"""The `umaxent reproduce` command: run notebooks by papermill, then publish what they wrote."""
+
+import argparse
+import ast
+import difflib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+# A wheel holds the notebooks beside this file, and a checkout at its top level.
+_PACKAGED = Path(__file__).with_name("notebooks")
+NOTEBOOKS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "notebooks"
+
+# The paper's notebooks, in order, each with the other names that it answers to.
+PAPER = {
+    "figure1": (),
+    "figure2": (),
+    "figure3_figure4": ("figure3", "figure4", "split"),
+    "figure5_table3": ("figure5", "table3"),
+    "figure6": ("channels",),
+    "table1": (),
+    "figure7_table2": ("figure7", "table2"),
+    "table4": (),
+    "report": (),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command. A mistake in it, or a failed notebook, exits with a message."""
+    options = _parser().parse_args(argv)
+    if not all(map(find_spec, ("papermill", "ipykernel", "joblib"))):
+        sys.exit(
+            "umaxent: this command needs the notebooks extra: pip install 'umaxent[notebooks]'"
+        )
+    try:
+        plan = make_plan(options.notebooks or PAPER, dict(options.parameter), options.scale)
+        out = options.out or default_out(plan, options.scale)
+        settings = {"JOBS": options.jobs, "DASK": options.dask, "CACHE": options.cache.resolve()}
+        with patch.dict(os.environ, {f"UMAXENT_{k}": str(v) for k, v in settings.items() if v}):
+            written = reproduce(plan, out)
+    except (ValueError, OSError) as error:
+        sys.exit(f"umaxent: {error}")
+    except KeyboardInterrupt:
+        sys.exit("umaxent: interrupted; the same command resumes the run")
+    print(f"Wrote {written} files to {out}")
+
+
+def make_plan(names: Collection[str], given: dict[str, str], scale: str) -> dict[str, dict]:
+    """Map each notebook to the parameters that it will be given, refusing unknown names."""
+    known = {path.stem: path.stem for path in NOTEBOOKS.glob("*.ipynb")}
+    known |= {alias: name for name, aliases in PAPER.items() for alias in aliases}
+    names = [name.removeprefix("notebooks/").removesuffix(".ipynb") for name in names]
+    _check_known("notebook", names, known)
+    defaults = {known[name]: declared_parameters(known[name]) for name in names}
+    if reserved := sorted(given.keys() & {"scale", "out"}):
+        raise ValueError(f"set {reserved[0]} with --{reserved[0]}, not with -p")
+    settable = {key for declared in defaults.values() for key in declared} - {"scale", "out"}
+    _check_known("parameter", given, settable)
+
+    plan = {}
+    for name, declared in defaults.items():
+        values = {
+            key: _parse(text, declared[key]) for key, text in given.items() if key in declared
+        }
+        values = {key: value for key, value in values.items() if value != declared[key]}
+        plan[name] = values | {k: v for k, v in (("scale", scale), ("out", None)) if k in declared}
+    return plan
+
+
+def default_out(plan: dict[str, dict], scale: str) -> Path:
+    """Keep `figures/` for the paper's notebooks at paper scale with their own parameters."""
+    unchanged = all(values.keys() <= {"scale", "out"} for values in plan.values())
+    standard = scale == "paper" and unchanged and plan.keys() <= PAPER.keys()
+    return Path("figures" if standard else "reproduced")
+
+
+def declared_parameters(name: str) -> dict[str, Any]:
+    """Read the literals that a notebook's `parameters` cell assigns."""
+    cells = [cell for cell in _read(name).cells if "parameters" in cell.metadata.get("tags", ())]
+    lines = [line for cell in cells for line in ast.parse(cell.source).body]
+    return {
+        ast.unparse(line.targets[0]): ast.literal_eval(line.value)
+        for line in lines
+        if isinstance(line, ast.Assign)
+    }
+
+
+def reproduce(plan: dict[str, dict], out: Path) -> int:
+    """Run every notebook, and only then move their files into `out`. Return how many there are."""
+    out.mkdir(parents=True, exist_ok=True)  # A bad folder should fail now, not after the run.
+    with tempfile.TemporaryDirectory() as staging:
+        for number, (name, values) in enumerate(plan.items(), start=1):
+            print(f"[{number}/{len(plan)}] {name}", file=sys.stderr, flush=True)
+            _execute(name, values, Path(staging))
+        files = [path.relative_to(staging) for path in Path(staging).rglob("*") if path.is_file()]
+        # A copy can fail half way, and a rename within one folder cannot.
+        with tempfile.TemporaryDirectory(dir=out, prefix=".") as copy:
+            shutil.copytree(staging, copy, dirs_exist_ok=True)
+            for file in files:
+                (out / file).parent.mkdir(parents=True, exist_ok=True)
+                Path(copy, file).replace(out / file)
+    return len(files)
+
+
+def kernel_config() -> Any:
+    """Encrypt the connection to a kernel that supports it. Such a kernel complains otherwise."""
+    from traitlets.config import Config
+
+    return Config({"KernelManager": {"transport_encryption": "auto"}})
+
+
+def _execute(name: str, values: dict, staging: Path) -> None:
+    import nbformat
+    import papermill
+
+    try:
+        executed = papermill.execute_notebook(
+            _read(name),
+            None,
+            values | ({"out": str(staging)} if "out" in values else {}),
+            kernel_name="python3",
+            progress_bar=False,
+            stderr_file=sys.stderr,  # The sweeps draw their progress bars there.
+            config=kernel_config(),
+        )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == "KeyboardInterrupt":
+            raise KeyboardInterrupt from None
+        where = f"{name} failed in cell {error.exec_count}, so nothing was written"
+        raise ValueError(f"{where}. {error.ename}: {error.evalue}") from error
+    if name not in PAPER:  # The paper's notebooks save their results. Any other is its own report.
+        nbformat.write(executed, staging / f"{name}.ipynb")
+
+
+def _read(name: str) -> Any:
+    import nbformat
+
+    return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+
+
+def _parse(text: str, default: Any) -> Any:
+    """Read a value as a Python literal, unless it replaces a string or is no literal."""
+    if isinstance(default, str):
+        return text
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        if default is None:
+            return text
+        raise ValueError(f"cannot read {text!r} as a value like {default!r}") from None
+
+
+def _check_known(kind: str, names: Collection[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(name, known, 1))
+            choices = ", ".join(sorted(known)) or "none"
+            raise ValueError(f"there is no {kind} {name!r}.{hint} The choices are: {choices}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="umaxent")
+    add = (
+        parser.add_subparsers(required=True, dest="command")
+        .add_parser("reproduce", help="run notebooks, by default all of the paper's")
+        .add_argument
+    )
+    add("notebooks", nargs="*", metavar="NOTEBOOK", help="such as figure3, table4 or report")
+    add("--scale", choices=("quick", "paper"), default="paper", help="default: paper")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="default: figures for the paper's own run, and reproduced for any other",
+    )
+    add(
+        "-p",
+        "--parameter",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a parameter of the notebooks, such as -p solver slsqp",
+    )
+    add("--jobs", type=int, metavar="N", help="worker processes; default: one for each core")
+    add("--dask", metavar="ADDRESS", help="run the sweeps on this Dask scheduler")
+    add(
+        "--cache",
+        type=Path,
+        default=Path(".umaxent-cache"),
+        metavar="DIR",
+        help="where finished parts of sweeps are kept; default: .umaxent-cache",
+    )
+    return parser
