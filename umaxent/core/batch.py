@@ -3,7 +3,7 @@
 Anything in a batch that is not an array, such as an operator, is shared by all of its problems.
 """
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,27 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 T = TypeVar("T")
 
+# A lone problem's matrix with more entries than this is shared by its starts, not copied.
+LARGE = 2**18
+
 
 def take(batch: T, rows: Any) -> T:
     """Return the problems `rows` of a batch."""
     if isinstance(batch, np.ndarray):
+        if batch.ndim == 3 and batch.size > LARGE and (len(batch) == 1 or batch.strides[0] == 0):
+            shape = np.arange(len(batch))[rows].shape + batch.shape[1:]
+            return cast(T, np.broadcast_to(batch[0], shape))
         return batch[rows]
     if isinstance(batch, tuple):
         return tuple.__new__(type(batch), [take(part, rows) for part in batch])
     return batch
+
+
+def n_entries(batch: Any) -> int:
+    """Return how many numbers a batch holds."""
+    if isinstance(batch, tuple):
+        return sum(map(n_entries, batch))
+    return batch.size if isinstance(batch, np.ndarray) else 0
 
 
 def put(batch: T, rows: Any, source: T) -> None:

@@ -12,7 +12,7 @@ from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import Rows, stack_rows
-from umaxent.core.search import search
+from umaxent.core.search import Landscape, search
 from umaxent.core.terms import EDGE, Deviance, Misfit, Region, Squares, Term
 
 # Beside exact channels the likelihood's weight stays below this, so that they prevail over it.
@@ -138,11 +138,13 @@ def optimise(
     problem: Problem, model: Model, term: Term, within: Array | float, seed: int
 ) -> Solution:
     """Search with `term` beside any exact constraints, and measure those at the result."""
-    convex = model.linear & all(source.efficiency is None for source in problem.sampled)
+    convex = model.landscape.convex & all(source.efficiency is None for source in problem.sampled)
     # The counts pull p off the exact constraints by about the ratio of their weights.
     give = 10 * np.minimum(term.limit, BESIDE_EXACT)[:, None] / RIGID
     objective = Entropic(model.family, model.log_prior, (*model.exact_terms(give=give), term))
-    solution = solution_of(search(objective, convex, convex, seed), convex, within)
+    solution = solution_of(
+        search(objective, Landscape(convex, convex, np.full(len(convex), -1)), seed), convex, within
+    )
     if model.exact is None:
         return solution
     # The method of multipliers takes up that give: aim past each constraint by as much as it gave.

@@ -31,7 +31,7 @@ def solve_exact(problem: Problem, seed: int) -> Solution:
         solution = Solution.of(point.p, point.tilt, optimal=True)
     else:
         objective = Entropic(model.family, model.log_prior, (*model.exact_terms(),))
-        solution = solution_of(search(objective, model.linear, model.convex, seed), model.convex)
+        solution = solution_of(search(objective, model.landscape, seed), model.landscape.unique)
         if model.span is not None:
             solution.optimal[...] |= solves_program_6(model, solution, problem.prior > 0)
     return take_limits(problem, measure(problem, model, solution), basis)

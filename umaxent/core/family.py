@@ -22,6 +22,9 @@ Curvatures = Sequence[tuple[Rows, Curvature]]
 REACH, REACH_PER_DEPTH = 1.3, 0.3
 # Damping also acts on this much mass spread evenly, so that it restrains improbable states too.
 EVEN_MASS = 0.03
+# Below this part of an even share, a state's negative curvature is ignored. Newton's step would
+# send it down when it should rise, at too small a cost for the step to be refused.
+FAINT = 1e-3
 
 
 def normalise(log_prior: Array, tilt: Array) -> tuple[Array, Array]:
@@ -48,11 +51,17 @@ def within_reach(change: Array, log_p: Array) -> Array:
 
 def damped_diagonal(p: Array, bend: Array, damping: Array) -> Array:
     """Return p ∘ bend, made more positive by the damping. At damping 1 it is positive."""
-    if not damping.any():
-        return p * bend
-    damping = damping[:, None]
-    repair = np.minimum(damping, 1) * np.maximum(1 - bend, 0)
-    return p * (bend + repair + damping) + damping * (EVEN_MASS / p.shape[-1])
+    damping, even = damping[:, None], 1 / p.shape[-1]
+    repair = np.where(p < FAINT * even, 1, np.minimum(damping, 1)) * np.maximum(1 - bend, 0)
+    return p * (bend + repair) + damping * (p + EVEN_MASS * even)
+
+
+def whiten(centred: Array, p: Array) -> Array:
+    """Recombine centred rows so that their covariance under p is the identity, where it can be."""
+    covariance = (centred * p[:, None]) @ centred.mT
+    np.einsum("nii->ni", covariance)[...] *= 1 + 1e-13
+    np.einsum("nii->ni", covariance)[...] += 1e-20
+    return np.linalg.inv(np.linalg.cholesky(covariance)) @ centred
 
 
 class Family(Protocol):
@@ -78,10 +87,17 @@ class LogLinear(NamedTuple):
     basis: Array
     idle: Array
 
+    @property
+    def rank(self) -> Array:
+        return self.basis.any(axis=-1).sum(axis=-1)
+
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
         centred = self.basis - np.matvec(self.basis, p)[..., None]
+        # A direction that moves only faint states would drown in the rounding of a stiff term.
+        if len(faint := np.flatnonzero(np.minimum.reduce(p, axis=-1) < FAINT / p.shape[-1])):
+            centred[faint] = whiten(centred[faint], p[faint])
         motion = centred * p[:, None]
         hessian = (centred * damped_diagonal(p, bend, damping)[:, None]) @ centred.mT + self.idle
         for rows, curvature in curvatures:

@@ -35,9 +35,13 @@ def identify(problem: Problem, p: Array, alternatives: Array) -> Array:
             free = span_of(model.basis, support)
             n_free = free.rank(REGULAR)
             n_moved = np.where(
-                model.linear, n_seen, jacobian_rank(seen.leading(REGULAR), free.leading(REGULAR), p)
+                model.landscape.convex,
+                n_seen,
+                jacobian_rank(seen.leading(REGULAR), free.leading(REGULAR), p),
             )
-            pinned = fixes_moments(model.span, model.basis) | (model.linear & (n_seen >= n_free))
+            pinned = fixes_moments(model.span, model.basis) | (
+                model.landscape.convex & (n_seen >= n_free)
+            )
         # At a regular point, the implicit function theorem gives a curve of solutions.
         verdict[(n_moved == n_seen) & (n_seen < n_free)] = False
         # In a convex family the most entropic solution has the widest support of any.

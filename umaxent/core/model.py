@@ -11,7 +11,7 @@ from umaxent.core.objective import RIGID
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import CHANNEL_RANK, Span, Twins, log_linear, span_of, well_scaled
 from umaxent.core.rows import Dense, Rows, stack_rows
-from umaxent.core.search import Optima
+from umaxent.core.search import Landscape, Optima
 from umaxent.core.terms import Squares, Term
 
 # Optima whose scores are this close are tied.
@@ -35,8 +35,7 @@ class Model(NamedTuple):
     log_prior: Array
     exact: Constraint | None
     span: Span | None  # of the exact constraints, if they are small enough to decompose
-    linear: Array  # the family is a convex set
-    convex: Array  # any local solution of the exact problem is the global one
+    landscape: Landscape  # of the exact problem
 
     @property
     def basis(self) -> Array | None:
@@ -63,18 +62,21 @@ def model_of(problem: Problem) -> Model:
         family = log_linear(problem.features, support)
         twins = Twins.of(problem.features, problem.prior)
         # With a weight for each group of twins but one, the family is the simplex over the groups.
-        linear = family.basis.any(axis=-1).sum(axis=-1) >= twins.n_groups - 1
+        linear = family.rank >= twins.n_groups - 1
         matrix = None if matrix is None else twins.average(matrix)
+    landscape = Landscape(linear, linear, np.full(len(linear), -1))
     if rows is None:
-        return Model(family, log_prior, None, None, linear, linear)
+        return Model(family, log_prior, None, None, landscape)
     if matrix is None:
         probs = np.concatenate([source.values for source in problem.exact], axis=-1)
         exact = Constraint(rows, 1 / (probs + 1 / probs.shape[-1]), problem.tolerance)
-        return Model(family, log_prior, exact, None, linear, linear)
+        return Model(family, log_prior, exact, None, landscape)
     span = span_of(matrix, support)
-    convex = linear | (isinstance(family, LogLinear) and fixes_moments(span, family.basis))
+    if isinstance(family, LogLinear):
+        unique = linear | fixes_moments(span, family.basis)
+        landscape = Landscape(linear, unique, span.rank(CHANNEL_RANK) - family.rank)
     matrix, tolerance = well_scaled(span)
-    return Model(family, log_prior, Constraint(Dense(matrix), 1.0, tolerance), span, linear, convex)
+    return Model(family, log_prior, Constraint(Dense(matrix), 1.0, tolerance), span, landscape)
 
 
 def fixes_moments(span: Span, basis: Array) -> Array:

@@ -23,8 +23,8 @@ STALLED = 1e-3
 TRUSTED = 0.1
 # Damping shrinks by the first factor after an accepted step, and grows by the second otherwise.
 EASE, BRAKE = 0.2, 4.0
-# Stiffening a penalty while steps are still damped traps them in a narrow curved valley.
-UNDAMPED = 0.01
+# An accepted step with less damping than this ends the damping.
+LEAST_DAMPING = 0.05
 
 
 class Objective(Protocol[P]):
@@ -44,7 +44,7 @@ class Objective(Protocol[P]):
         """Stiffen any penalty after a step of this length; say where it was already final."""
 
 
-def minimise(objective: Objective[P], point: P, *, max_steps: int = 100) -> tuple[P, Array]:
+def minimise(objective: Objective[P], point: P, *, max_steps: Array | int = 100) -> tuple[P, Array]:
     """Descend from `point`. Return the points reached, and which of them had converged."""
     size = len(point.value)
     active = np.arange(size)
@@ -52,31 +52,34 @@ def minimise(objective: Objective[P], point: P, *, max_steps: int = 100) -> tupl
     damping, previous = np.zeros(size), np.full(size, np.inf)
     # A wild trial may overflow. Its value is then not finite, and it is refused.
     with np.errstate(all="ignore"):
-        for _ in range(max_steps):
+        for step in range(1, np.max(max_steps) + 1):
             trial, length = objective.propose(point, damping)
-            # What the step would have been undamped, so that damping never passes for convergence.
-            length = length * (1 + damping)
             rise, noise = trial.value - point.value, ROUNDING * np.abs(point.value)
             still = (length < CONVERGED) | ((length < STALLED) & (np.abs(rise) <= noise))
             trusted = (length < np.minimum(0.5 * previous, TRUSTED)) & (rise < np.inf)
-            accepted = (rise <= noise) | trusted
+            accepted = (rise <= noise) | trusted | still
+            undamped = damping == 0
             if accepted.all():
-                damping, previous = damping * EASE, length
+                damping, previous = np.where(damping < LEAST_DAMPING, 0, damping * EASE), length
             else:
                 refused = np.flatnonzero(~accepted)
                 put(trial, refused, take(point, refused))
-                damping = np.where(accepted, damping * EASE, damping * BRAKE + 1)
+                damping = np.where(
+                    accepted, (damping >= LEAST_DAMPING) * damping * EASE, damping * BRAKE + 1
+                )
                 previous = np.where(accepted, length, previous)
-            steady = (damping < UNDAMPED) | still
-            point, final = objective.tighten(trial, np.where(steady, length, np.inf))
-            done = final & still
+            # A damped step is short for no good reason. It shows no convergence, and to stiffen a
+            # penalty on its word would trap the iterate in a narrow curved valley.
+            point, final = objective.tighten(trial, np.where(damping == 0, length, np.inf))
+            done = final & still & undamped
+            converged[active] = done
+            done |= step >= max_steps
             if done.any():
-                converged[active[done]] = True
                 if done.all():
                     break
                 put(result, active[done], take(point, done))
-                objective, point, active, damping, previous = take(
-                    (objective, point, active, damping, previous), np.flatnonzero(~done)
+                objective, point, active, damping, previous, max_steps = take(
+                    (objective, point, active, damping, previous, max_steps), np.flatnonzero(~done)
                 )
     put(result, active, point)
     return result, converged

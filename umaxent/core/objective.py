@@ -74,17 +74,23 @@ class Entropic(NamedTuple):
         met = [term.misfit.met(q) for term, q in zip(self.terms, point.signals, strict=True)]
         return reduce(np.logical_and, met)
 
+    def bend(self, point: Point) -> Array:
+        """Return the diagonal part of the Hessian in the tilt, divided by p."""
+        gradient = point.tilt
+        for term, multiplier in zip(self.terms, point.multipliers, strict=True):
+            gradient = gradient + term.rows.transpose(multiplier)
+        return 1 + centre(gradient, point.p)
+
     def propose(self, point: Point, damping: Array) -> tuple[Point, Array]:
-        p, gradient, predicted = point.p, point.tilt, point.tilt
+        p, gradient = point.p, point.tilt
         slopes, curvatures = [], []
         for term, q, multiplier in zip(self.terms, point.signals, point.multipliers, strict=True):
             weight = np.minimum(point.stiffness, term.limit)[:, None]
             slope, curvature = term.misfit.expand(q, weight, multiplier)
             gradient = gradient + term.rows.transpose(slope)
-            predicted = predicted + term.rows.transpose(multiplier)
             slopes.append(slope)
             curvatures.append((term.rows, curvature))
-        change = self.family.step(p, gradient, 1 + centre(predicted, p), damping, curvatures)
+        change = self.family.step(p, gradient, self.bend(point), damping, curvatures)
         taken, fraction = self.family.restrain(change, self.log_prior + point.tilt)
         flow = p * change
         multipliers = []

@@ -4,20 +4,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, put, take
+from umaxent.core.batch import Array, n_entries, put, take
 from umaxent.core.newton import ROUNDING, minimise
-from umaxent.core.objective import SOFT, Entropic, Point
+from umaxent.core.objective import RIGID, SOFT, Entropic, Point
 
-# Random starts in each round. The first round also starts from the prior. A problem goes on to the
-# next round while it has no solution, or its starts disagree.
-ROUNDS = (3, 16, 48, 128)
-# The root mean square of a random start's tilt spans this range, in the first round and later.
-FIRST_SPREAD, LATER_SPREAD = (0.5, 1.0), (0.3, 4.0)
-# A soft start is washed back to the prior's path, so random ones begin stiff, and some very stiff:
-# those seek a nearby solution first and entropy second.
-STIFF = (1e2, 1e4)
-# Most starts end within this many steps. The rest go on only if they may still win.
-FIRST_STEPS, LAST_STEPS = 18, 200
+
+class Round(NamedTuple):
+    """Starts, by the root mean square of their tilts and by their first stiffness."""
+
+    spread: Array
+    stiffness: Array
+
+
+def later_round(count: int, low: float, high: float, stiffness: tuple[float, float]) -> Round:
+    return Round(np.geomspace(low, high, count), np.resize([*stiffness, RIGID], count))
+
+
+# The first start is the prior. A soft start is washed back to its path, so the others begin
+# stiffer: they seek a nearby solution first and entropy second. Each round ranges wider.
+ROUNDS = (
+    Round(np.array([0, 0.8, 0.8]), np.array([SOFT, 1e2, 1e2])),
+    later_round(20, 0.4, 2.5, (1e2, 5e2)),
+    later_round(48, 0.3, 6, (1e3, 1e5)),
+    later_round(128, 0.1, 12, (1e3, 1e5)),
+)
+# The warp of an optimum is the largest gap between the Lagrangian's gradient in p and its mean. It
+# is 0 for program 6's answer, and below 1 the Lagrangian is convex there. On thousands of random
+# problems, an optimum with a lower warp than this was never beaten, so the first round is enough.
+MILD_WARP = 1.2
+# Otherwise a round ends the search if this many starts agree on the best optimum, and if no more
+# optima are known than that round's entry in TAME: where many were found, more are likely.
+QUORUM, TAME = 3, (1, 2, 4, 0)
+# Most starts end within FIRST_STEPS. One that may still win is softened, to get out of any narrow
+# valley, and given more steps: many more if it is its problem's only hope.
+FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 30, 150, 1e3
+LEAPS, LEAP_STIFFNESS = 12, 1e9
 # Optima closer than this, in total variation, are one. At a double root p has only half its digits.
 SAME_POINT = 1e-4
 MAX_OPTIMA = 8
@@ -25,6 +46,17 @@ MAX_OPTIMA = 8
 UNMET = 1e6
 # A start that did not converge must be better by this much to beat one that did.
 UNFINISHED = 1e-6
+# Starts run together while their matrices have at most this many entries, which bounds the memory.
+# A later round is left out if one problem's starts exceed it.
+MAX_ENTRIES = 2**21
+
+
+class Landscape(NamedTuple):
+    """What is known of each problem before the search."""
+
+    convex: Array  # any local optimum is global, and the failure of one start is final
+    unique: Array  # any solution that is found is the global optimum
+    surplus: Array  # independent exact constraints, less weights; from 0 up, roots are isolated
 
 
 class Optima(NamedTuple):
@@ -35,74 +67,122 @@ class Optima(NamedTuple):
     p: Array
     valid: Array  # converged, and meets the constraints
     votes: Array  # how many starts converged here
+    warp: Array
+
+    @classmethod
+    def empty(cls, n: int, width: int, n_states: int) -> "Optima":
+        tilt, p = np.zeros((2, n, width, n_states))
+        flags = np.zeros((n, width), dtype=bool)
+        return cls(
+            np.full((n, width), np.inf), tilt, p, flags, flags.astype(int), np.zeros((n, width))
+        )
 
 
 def search(
-    objective: Entropic, linear: Array, convex: Array, seed: int, rounds: int = len(ROUNDS)
+    objective: Entropic, landscape: Landscape, seed: int, rounds: int = len(ROUNDS)
 ) -> Optima:
-    """Find the best optima of each problem. Where `convex`, a first solution ends the search.
+    """Find the best optima of each problem.
 
     Every problem sees the same random numbers, so its answer does not depend on its batch.
     """
     n, n_states = objective.log_prior.shape
-    width = min(MAX_OPTIMA, 1 + sum(ROUNDS[:rounds]))
     rng = np.random.default_rng(seed)
-    optima = empty_optima(n, width, n_states)
-    pending = np.arange(n)
-    for stage, count in enumerate(ROUNDS[:rounds]):
-        noise = rng.standard_normal((count, n_states))
-        spread = np.geomspace(*(LATER_SPREAD if stage else FIRST_SPREAD), count)
-        stiffness = np.resize(STIFF, count)
-        wanted = np.ones((len(pending), count), dtype=bool)
-        if stage == 0:
-            noise = np.concatenate([np.zeros((1, n_states)), noise])
-            spread, stiffness = np.append(0, spread), np.append(SOFT, stiffness)
-            wanted = np.column_stack([np.ones(n, dtype=bool), wanted & ~convex[:, None]])
-        ends = explore(take(objective, pending), wanted, noise, spread, stiffness)
-        found = distinct(take(optima, pending), ends)
-        put(optima, pending, found)
-        pending = pending[~settled(found, linear[pending], convex[pending], stage)]
-        if not len(pending):
+    entries = n_states + n_entries(objective) // n
+    optima, pending = Optima.empty(n, MAX_OPTIMA, n_states), np.arange(n)
+    for stage, starts in enumerate(ROUNDS[:rounds]):
+        count = len(starts.spread)
+        together = MAX_ENTRIES // (count * entries)
+        if not len(pending) or (stage and not together):
             break
+        # Starts come in opposite pairs, which cover the directions more evenly.
+        noise = rng.standard_normal((count // 2 + 1, n_states)).repeat(2, axis=0)
+        noise[::2] *= -1
+        for first in range(0, len(pending), max(together, 1)):
+            rows = pending[first : first + max(together, 1)]
+            wanted = np.ones((len(rows), count), dtype=bool)
+            if stage == 0:
+                wanted[landscape.unique[rows], 1:] = False
+            with np.errstate(all="ignore"):
+                ends = explore(objective, landscape, rows, wanted, noise[-count:], starts)
+            put(optima, rows, distinct(join(take(optima, rows), ends) if stage else ends))
+        pending = pending[~settled(optima, landscape, stage)[pending]]
     return optima
 
 
-def settled(found: Optima, linear: Array, convex: Array, stage: int) -> Array:
+def settled(found: Optima, landscape: Landscape, stage: int) -> Array:
     """Say which problems need no further round."""
-    solved = found.valid[:, 0]
-    agreed = ~found.valid[:, 1:].any(axis=1)
-    enough = agreed & (found.votes[:, 0] >= 3) if stage == 0 else found.votes[:, 0] >= 4
-    return (solved & (convex | enough)) | (linear & (found.votes[:, 0] > 0))
-
-
-def empty_optima(n: int, width: int, n_states: int) -> Optima:
-    tilt, p = np.zeros((2, n, width, n_states))
-    flags = np.zeros((n, width), dtype=bool)
-    return Optima(np.full((n, width), np.inf), tilt, p, flags, flags.astype(int))
+    votes = found.votes[:, 0]
+    agreed = (votes >= QUORUM) & (found.valid.sum(axis=1) <= TAME[stage])
+    if stage == 0:
+        # With surplus constraints a second root needs a symmetry, and then the starts disagree.
+        agreed &= landscape.surplus > 0
+        agreed |= (votes >= 2) & (found.warp[:, 0] < MILD_WARP)
+    return (found.valid[:, 0] & (landscape.unique | agreed)) | (landscape.convex & (votes > 0))
 
 
 def explore(
-    objective: Entropic, wanted: Array, noise: Array, spread: Array, stiffness: Array
+    objective: Entropic,
+    landscape: Landscape,
+    problems: Array,
+    wanted: Array,
+    noise: Array,
+    starts: Round,
 ) -> Optima:
-    """Run the starts marked in `wanted`, of shape (n, n_starts), and return where each ends."""
-    ends = empty_optima(len(wanted), *noise.shape)
-    problems, starts = np.nonzero(wanted)
-    with np.errstate(all="ignore"):
-        part = take(objective, problems)
-        tilt = part.family.project(noise[starts])
-        size = np.sqrt(np.vecdot(tilt, tilt) / tilt.shape[-1])
-        tilt *= np.where(size > 0, spread[starts] / size, 0)[:, None]
-        point, converged = minimise(part, part.at(tilt, stiffness[starts]), max_steps=FIRST_STEPS)
-        put(ends, (problems, starts), judge(part, point, converged))
+    """Run the starts marked in `wanted`, a row for each of `problems`; return where each ends."""
+    ends = Optima.empty(len(wanted), *noise.shape)
+    problem, start = np.nonzero(wanted)
+    objective, isolated = take((objective, landscape.surplus >= 0), problems[problem])
+    spread, stiffness = take(starts, start)
+    tilt = objective.family.project(noise[start])
+    size = np.sqrt(np.vecdot(tilt, tilt) / tilt.shape[-1])
+    tilt *= np.where(size > 0, spread / size, 0)[:, None]
+    # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.
+    stiffness = np.where(isolated | (stiffness < RIGID), stiffness, SOFTENED)
+    if len(rows := np.flatnonzero(stiffness == RIGID)):
+        tilt[rows] = leap(take(objective, rows), tilt[rows]).tilt
+    point, converged = minimise(objective, objective.at(tilt, stiffness), max_steps=FIRST_STEPS)
+
+    def record() -> tuple[Array, Array]:
+        """Note where each start is. Say which failures may still win, and the score to beat."""
+        found = judge(objective, point, converged)
+        put(ends, (problem, start), found)
+        best = np.where(ends.valid, ends.score, np.inf).min(axis=1)[problem]
         # A penalty's value only rises as it stiffens, so one above a solution's is unlikely to win.
-        best = np.where(ends.valid, ends.score, np.inf).min(axis=1)
-        hopeful = np.flatnonzero(~converged & (point.value < best[problems]))
-        if len(hopeful):
-            part, point = take((part, point), hopeful)
-            point = part.at(point.tilt, np.minimum(point.stiffness, STIFF[-1]))
-            point, converged = minimise(part, point, max_steps=LAST_STEPS)
-            put(ends, (problems[hopeful], starts[hopeful]), judge(part, point, converged))
+        return ~found.valid & (point.value < best - UNFINISHED), best
+
+    hopeful, best = record()
+    if len(rows := np.flatnonzero(hopeful & ~converged)):
+        part = take(objective, rows)
+        again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], SOFTENED))
+        only_hope = (best == np.inf) & (start == ends.score.argmin(axis=1)[problem])
+        budget = np.where(only_hope[rows], LAST_STEPS, MORE_STEPS)
+        put((point, converged), rows, minimise(part, again, max_steps=budget))
+        hopeful, _ = record()
+    if len(rows := np.flatnonzero(hopeful & isolated)):
+        part = take(objective, rows)
+        landed = leap(part, point.tilt[rows])
+        met = np.flatnonzero(part.meets_constraints(landed))
+        put(point, rows[met], take(landed, met))
+        converged[rows[met]] = True
+        record()
     return ends
+
+
+def leap(objective: Entropic, tilt: Array) -> Point:
+    """Take Gauss-Newton steps toward a root, ignoring the entropy and refusing none.
+
+    Where the signals hardly vary in some direction of the family, the residual has long flat
+    valleys. Descent crawls along them and the entropy holds it back, but these steps cross them.
+    """
+    terms = tuple(term._replace(limit=term.limit * LEAP_STIFFNESS) for term in objective.terms)
+    stiff = objective._replace(terms=terms)
+    point, damping = stiff.at(tilt, np.inf), np.ones(len(tilt))
+    for _ in range(LEAPS):
+        trial = stiff.propose(point, damping)[0]._replace(multipliers=point.multipliers)
+        if len(lost := np.flatnonzero(~np.isfinite(trial.value))):
+            put(trial, lost, take(point, lost))
+        point = trial
+    return objective.at(point.tilt, np.inf)
 
 
 def judge(objective: Entropic, point: Point, converged: Array) -> Optima:
@@ -110,22 +190,27 @@ def judge(objective: Entropic, point: Point, converged: Array) -> Optima:
     score = objective.total(point.divergence, point.misfits, objective.limit)
     score = score + UNMET * ~met + ~converged * (UNFINISHED + ROUNDING * np.abs(score))
     score = np.fmin(score, np.finfo(float).max)
-    return Optima(score, point.tilt, point.p, met & converged, converged.astype(int))
+    warp = np.abs(objective.bend(point) - 1).max(axis=-1, where=point.p > 0, initial=0)
+    return Optima(score, point.tilt, point.p, met & converged, converged.astype(int), warp)
 
 
-def distinct(old: Optima, new: Optima) -> Optima:
-    """Merge end points into as many places as `old` has, joining those that coincide."""
-    both = Optima(*(np.concatenate(pair, axis=1) for pair in zip(old, new, strict=True)))
-    merged = empty_optima(*old.p.shape)
-    problems, score = np.arange(len(both.p)), both.score
-    for place in range(old.p.shape[1]):
-        best = take(both, (problems, score.argmin(axis=1)))
-        left = score < np.inf
-        same = left & (np.abs(both.p - best.p[:, None]).sum(axis=-1) < 2 * SAME_POINT)
-        valid, votes = (same & both.valid).any(axis=1), np.vecdot(both.votes, same)
-        put(merged, (problems, place), Optima(score.min(axis=1), best.tilt, best.p, valid, votes))
-        # Only the best of the failures is of any use, and only if nothing is better.
-        score = np.where(same | ~both.valid, np.inf, score)
+def join(a: Optima, b: Optima) -> Optima:
+    return Optima(*(np.concatenate(pair, axis=1) for pair in zip(a, b, strict=True)))
+
+
+def distinct(ends: Optima) -> Optima:
+    """Sort end points, join those that coincide, and drop failures unless nothing is better."""
+    n, _, n_states = ends.p.shape
+    merged = Optima.empty(n, MAX_OPTIMA, n_states)
+    problem, score = np.arange(n), ends.score
+    for place in range(MAX_OPTIMA):
+        best = problem, score.argmin(axis=1)
+        distance = np.abs(ends.p - ends.p[best][:, None]).sum(axis=-1) / 2
+        same = (score < np.inf) & (distance < SAME_POINT)
+        valid, votes = (same & ends.valid).any(axis=1), np.vecdot(ends.votes, same)
+        found = Optima(score[best], ends.tilt[best], ends.p[best], valid, votes, ends.warp[best])
+        put(merged, (slice(None), place), found)
+        score = np.where(same | ~ends.valid, np.inf, score)
         if not (score < np.inf).any():
             break
     return merged
