@@ -191,8 +191,47 @@ class Fit:
 
         return covariance(self, of, calibration)
 
+    def summary(self, level: float = 0.95) -> str:
+        """Return the warnings, p with its intervals, the weights and the test of fit, as text.
+
+        It shows as tables in a notebook. Of many states it lists the likeliest.
+        """
+        from umaxent.display.summary import summarise
+
+        return summarise(self, level)
+
+    def to_frame(self, of: str = "p", *, level: float = 0.95) -> Any:
+        """Return a labelled DataFrame of "p", the "weights" or the "signals".
+
+        Its columns are p, low and high; weight and std_error; or observed and fitted. Uncertainty
+        that is refused or too slow is left out, and `attrs["warnings"]` says so, beside the
+        summary's warnings. A batch, or a failed fit, has a column `ok` too.
+        """
+        from umaxent.display.frames import to_frame
+
+        return to_frame(self, of, level)
+
+    def to_csv(self, path: Any, of: str = "p", *, level: float = 0.95) -> None:
+        """Write `to_frame`. A label that a spreadsheet would run gains a leading apostrophe."""
+        from umaxent.display.frames import to_csv
+
+        to_csv(self.to_frame(of, level=level), path)
+
+    def plot(self, level: float = 0.95) -> Any:
+        """Draw p with its intervals, and observed against fitted signals. Return the figure."""
+        from umaxent.display.plots import plot
+
+        return plot(self, level)
+
     def __repr__(self) -> str:
-        return f"Fit(method={self.method!r}, status={self.status!r}, p={self.p})"
+        from umaxent.display.summary import brief
+
+        return brief(self)
+
+    def _repr_html_(self) -> str:
+        from umaxent.display.summary import GLANCE, summarise
+
+        return summarise(self, budget=GLANCE).html
 
 
 class SolveError(Exception):

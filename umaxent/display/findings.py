@@ -1,0 +1,159 @@
+"""What a display must say about a fit, found within a bound on the work."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from umaxent import checks
+from umaxent.core.batch import Array
+from umaxent.fit import ConvergenceError, Fit
+from umaxent.labels import Labels
+
+# The most `work` that a display does: one that appears unasked (some tenths of a second), and one
+# that was called for (some seconds).
+GLANCE, PATIENT = 2**25, 2**31
+# However small a problem, it costs this much work.
+LEAST_WORK = 2**17
+# The work of one interval against that of a test of fit, and of an operator for each state.
+INTERVAL, OPERATOR = 4, 64
+# Below these p-values, the model is doubtful, and contradicted.
+DOUBTFUL, CONTRADICTED = 0.05, 0.01
+
+_known: WeakKeyDictionary[Fit, dict[str, Any]] = WeakKeyDictionary()
+
+
+class Missing(NamedTuple):
+    """Why a display goes without something."""
+
+    reason: str
+    skipped: bool = False  # it can be had by asking for it
+
+
+def work(fit: Fit) -> int:
+    """Return roughly the multiplications in one Newton step on the whole batch's likelihood."""
+    inputs = fit.inputs
+    n_states = inputs.prior.shape[-1]
+    n_parameters = n_states if inputs.features is None else inputs.features.shape[-2]
+    entries = n_states * n_parameters
+    for seen in inputs.seen:
+        matrix = seen.source.channel
+        dense = not checks.is_operator(matrix)
+        entries += prod(matrix.shape[-2:]) if dense else getattr(matrix, "nnz", OPERATOR * n_states)
+    return prod(inputs.shape) * max(entries * n_parameters, LEAST_WORK)
+
+
+def attempt(compute: Callable[[], Any], affordable: bool, call: str) -> Any:
+    if not affordable:
+        return Missing(f"skipped at this size; ask for {call}", skipped=True)
+    try:
+        return compute()
+    except (ValueError, ConvergenceError) as error:
+        return Missing(str(error))
+
+
+def diagnostic(fit: Fit, name: str, budget: int) -> Any:
+    """Return this attribute of the fit, or `Missing`. Once found, it shows in every display."""
+    known = _known.setdefault(fit, {})
+    if name not in known:
+        cached = {"p_value": "_goodness"}.get(name, name) in vars(fit)
+        affordable = cached or work(fit) <= budget
+        value = attempt(lambda: getattr(fit, name), affordable, f"fit.{name}")
+        if not affordable:
+            return value
+        known[name] = value
+    return known[name]
+
+
+def intervals(fit: Fit, states: Array, level: float, budget: int) -> Array | Missing:
+    """Return the intervals of these states, of shape (..., len(states), 2)."""
+    n_states = fit.inputs.prior.shape[-1]
+
+    def compute() -> Array:
+        return fit.interval(level, of=states[:, None] == np.arange(n_states)) + 0.0
+
+    if not np.any(fit.ok):
+        return Missing("there is no solution")
+    return attempt(compute, INTERVAL * work(fit) * len(states) <= budget, "fit.interval()")
+
+
+def weight_errors(fit: Fit, budget: int) -> Array | Missing:
+    if not has_counts(fit) or fit.inputs.features is None or not np.any(fit.ok):
+        return Missing("standard errors need counts, features and a solution")
+    call = 'fit.standard_errors("weights")'
+    return attempt(lambda: fit.standard_errors("weights"), work(fit) <= budget, call)
+
+
+def check_level(level: Any) -> None:
+    if not 0 < checks.within("level", level, 0, 1) < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, not {level}")
+
+
+def has_counts(fit: Fit) -> bool:
+    return any(seen.counts is not None for seen in fit.inputs.seen)
+
+
+def warnings_of(fit: Fit, budget: int) -> list[str]:
+    """Return every reason not to take p at its face value, the gravest first."""
+    shape, found, ok = fit.inputs.shape, fit.solution, np.ravel(fit.ok)
+    lines: list[str] = []
+
+    def warn(heading: str, where: Array, text: str) -> None:
+        if where.any():
+            if shape:
+                first = checks.entry("", checks.first(where.reshape(shape)))
+                heading += f" in {where.sum():,} of {where.size:,} problems, first in {first}"
+            lines.append(f"{heading}: {text}")
+
+    warn("NOT A SOLUTION", ~ok, "p is only the nearest point found.")
+    if not ok.any():
+        return lines
+    p_value = diagnostic(fit, "p_value", budget) if has_counts(fit) else np.ones(len(ok))
+    if not isinstance(p_value, Missing):
+        p_value = np.where(ok, np.ravel(p_value), 1)
+        figures = "" if shape else f" ({goodness(fit)})" if p_value[0] < DOUBTFUL else ""
+        subject = "the features or " * (fit.inputs.features is not None) + "the channel"
+        subject += "s" * (len(fit.inputs.seen) > 1)
+        poor = p_value < CONTRADICTED
+        text = f"the counts contradict {subject}{figures}. Do not trust p or its intervals."
+        warn("BAD FIT", poor, text)
+        warn("DOUBTFUL FIT", ~poor & (p_value < DOUBTFUL), f"the counts strain {subject}{figures}.")
+    identified = diagnostic(fit, "identified", budget)
+    if not isinstance(identified, Missing):
+        text = "other distributions give the same signals, so entropy, not data, chose this one."
+        warn("NOT IDENTIFIED", ok & np.equal(np.ravel(identified), False), text)
+    warn("TIED", ok & found.tied, "another distribution is just as good; see fit.alternatives.")
+    text = "some states have probability 0, a limit where standard errors do not apply."
+    warn("BOUNDARY", ok & found.boundary, text)
+    for what, answer in (("the fit to the counts", p_value), ("identification", identified)):
+        if isinstance(answer, Missing):
+            lines.append(f"NOT CHECKED: {what} ({answer.reason}).")
+    return lines
+
+
+def goodness(fit: Fit) -> str:
+    if not fit.df:
+        return "none is possible, with 0 degrees of freedom"
+    return f"deviance {fit.deviance:.2f} on {fit.df} df, p-value {fit.p_value:.2g}"
+
+
+def signals_of(fit: Fit) -> list[tuple[Array, Array]]:
+    """Return each channel's observed and fitted counts or probabilities, a row per problem."""
+    pairs = []
+    for seen in fit.inputs.seen:
+        observed = fit.inputs.flat(seen.source.values)
+        total = observed.sum(axis=-1, keepdims=True)
+        signals = seen.source.signals(fit.p if np.ndim(seen.source.channel) > 2 else fit.solution.p)
+        pairs.append((observed, total * signals.reshape(observed.shape)))
+    return pairs
+
+
+def label(labels: Labels, position: int) -> str:
+    """Return a label as one line of printable text."""
+    name = labels[position] if labels else position
+    text = ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+    if isinstance(name, tuple) and len(name) > 3 and all(len(str(part)) == 1 for part in name):
+        text = text.replace(", ", "")  # a bit string
+    return text if text.isprintable() else repr(text)[1:-1]

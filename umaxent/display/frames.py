@@ -1,0 +1,79 @@
+"""A fit as a DataFrame, and as a CSV file that a spreadsheet can open safely."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from umaxent import checks
+from umaxent.core.batch import Array
+from umaxent.display import findings
+from umaxent.display.findings import PATIENT, Missing
+from umaxent.fit import Fit
+from umaxent.labels import Labels
+from umaxent.table import as_index
+
+# A spreadsheet runs a cell that begins like this. A plain number, or a lone sign, is harmless.
+FORMULA = re.compile(r"(?![-+][\d.]*\Z)\s*[-+=@]")
+
+
+def to_frame(fit: Fit, of: str, level: float) -> pd.DataFrame:
+    checks.check_choice("of", of, ("p", "weights", "signals"))
+    findings.check_level(level)
+    inputs, warnings = fit.inputs, findings.warnings_of(fit, PATIENT)
+    if of == "signals":
+        frame = signal_frame(fit)
+    else:
+        if of == "p":
+            columns, labels, axis = {"p": fit.p}, inputs.states, "state"
+            more = findings.intervals(fit, np.arange(fit.p.shape[-1]), level, PATIENT)
+        else:
+            columns, labels, axis = {"weight": fit.weights}, inputs.feature_names, "feature"
+            more = findings.weight_errors(fit, PATIENT)
+        if isinstance(more, Missing):
+            warnings.append(f"NO UNCERTAINTY: {more.reason}.")
+        elif of == "p":
+            columns |= {"low": more[..., 0], "high": more[..., 1]}
+        else:
+            columns["std_error"] = more
+        frame = long_frame(fit, columns, labels, axis)
+    frame.attrs["warnings"] = warnings
+    return frame
+
+
+def long_frame(fit: Fit, columns: dict[str, Array], labels: Labels, axis: str) -> pd.DataFrame:
+    """Return a row for each label of each problem, marking the failures if there may be any."""
+    shape, size = fit.inputs.shape, next(iter(columns.values())).shape[-1]
+    frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+    if shape or not fit.ok:
+        frame["ok"] = np.repeat(fit.ok, size)
+    index = as_index(labels, size, axis)
+    if not shape:
+        return frame.set_axis(index)
+    *problem, position = np.indices((*shape, size)).reshape(len(shape) + 1, -1)
+    own = [index.get_level_values(level)[position] for level in range(index.nlevels)]
+    names = ["problem"] if len(shape) == 1 else [f"problem_{i}" for i in range(len(shape))]
+    return frame.set_axis(pd.MultiIndex.from_arrays([*problem, *own], names=names + index.names))
+
+
+def signal_frame(fit: Fit) -> pd.DataFrame:
+    frames = []
+    for seen, (observed, fitted) in zip(fit.inputs.seen, findings.signals_of(fit), strict=True):
+        labels = seen.signals
+        if len(fit.inputs.seen) > 1 and labels:
+            labels = list(labels)  # Channels' labels may differ in their number of levels.
+        frames.append(long_frame(fit, {"observed": observed, "fitted": fitted}, labels, "signal"))
+    if not frames:
+        raise ValueError("this fit has no channel, and so no signals")
+    return pd.concat(dict(enumerate(frames)), names=["channel"]) if frames[1:] else frames[0]
+
+
+def to_csv(frame: pd.DataFrame, path: str | Path) -> None:
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+    frame = frame.rename(index=inert).rename_axis([inert(name) for name in frame.index.names])
+    # Without a byte-order mark, spreadsheets misread UTF-8. CRLF makes a stray CR get its quotes.
+    Path(path).write_text(frame.to_csv(lineterminator="\r\n"), encoding="utf-8-sig", newline="")
