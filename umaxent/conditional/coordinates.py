@@ -13,8 +13,8 @@ SAMPLE = 64
 WILD = 1e3
 # Past this, the rounding in such a row's curvature outweighs all the other rows together.
 TOO_WILD = 1e9
-# A Gram matrix of unit diagonal is known to about 1e-15, so a smaller eigenvalue than this is 0.
-REDUNDANT = 1e-13
+# A Gram matrix of unit diagonal is known to about 1e-14, so a smaller eigenvalue than this is 0.
+REDUNDANT = 1e-12
 # A column that varies by less than this, relatively, is a constant that was computed.
 ROUNDING = 8 * np.finfo(float).eps
 

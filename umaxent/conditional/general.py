@@ -83,14 +83,14 @@ class Table(Model):
 
     def __init__(self, features: Array, labels: Labels, C: float) -> None:
         n_rows, n_classes, n_features = features.shape
-        self.labels, self.penalised = labels, bool(np.isfinite(C))
+        self.labels = labels
         ridge = 1 / (C * labels.total)
         # Only differences between classes matter. Taking them first removes any offset exactly.
         gaps = features[:, 1:] - features[:, :1]
         gaps[np.abs(gaps) <= ROUNDING * np.abs(features[:, :1])] = 0
         X, _, scale, tame = rescale(gaps.reshape(-1, n_features), ridge, intercept=False)
         del gaps
-        self.scale, self.wild = scale[:-1], tame is not None
+        self.scale = scale[:-1]
         self.table = np.zeros((n_features, n_classes, n_rows))
         self.table[:, 1:] = X[:, :-1].reshape(n_rows, -1, n_features).T
         del X
@@ -207,9 +207,7 @@ def conditional_maxent(
 
     ends = search(model, partial(newton.descend, model), np.random.default_rng(rng))
     point, converged = newton.descend(model, ends[0][0])
-    status, direction = newton.examine(model, point)
-    if status != "separated" and not converged:
-        status = "not converged"
+    status, direction = newton.examine(model, point, converged)
     distinct = [point.theta]
     for theta, value in ends[1:]:
         if all(np.linalg.norm(theta - other) > SAME for other in distinct):

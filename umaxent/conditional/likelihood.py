@@ -35,10 +35,9 @@ class Labels(NamedTuple):
     def noisy(self) -> bool:
         return self.seen.ndim == 2
 
-    @property
-    def no_gain(self) -> float:
-        """A fall in the mean loss that is too small to matter, even to the lightest row."""
-        return NO_GAIN * max(self.share.min(), LIGHTEST)
+    def fall(self, nats: float) -> float:
+        """Return the fall in the mean loss when the lightest row gains this many nats."""
+        return nats * max(self.share.min(), LIGHTEST)
 
 
 class Point(NamedTuple):
@@ -75,13 +74,10 @@ class Model(ABC):
     """Scores that are linear in a vector θ, and the labels that they should explain.
 
     The coordinates are such that the Hessian of clean labels is near the identity at θ = 0.
-    `wild` says whether a few rows are so extreme that they upset this.
     """
 
     labels: Labels
     size: int
-    wild: bool
-    penalised: bool
 
     @abstractmethod
     def scores(self, theta: Array, rows: slice = ALL) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from umaxent.conditional.likelihood import ALL, Model, Point
+from umaxent.conditional.likelihood import ALL, NO_GAIN, Model, Point
 from umaxent.core import newton
 from umaxent.core.batch import Array
 from umaxent.core.family import within_reach
@@ -70,7 +70,7 @@ class _Objective:
     def propose(self, iterate: _Iterate, damping: Array) -> tuple[_Iterate, Array]:
         model, point = self.model, iterate.point[0]
         step = newton_step(model.hessians(point)[0], point.gradient)
-        idle = -step @ point.gradient < model.labels.no_gain and step @ step > LONG**2
+        idle = -step @ point.gradient < model.labels.fall(NO_GAIN) and step @ step > LONG**2
         change, scores = change_in_log_p(model, point, step), model.scores(point.theta)
         # Only a rise in probability can overshoot.
         rise, depth = np.maximum(change, 0).ravel(), (scores - scores.max(axis=0)).ravel()
@@ -91,8 +91,8 @@ def descend(model: Model, theta: Array) -> tuple[Point, bool]:
     return end.point[0], bool(converged[0])
 
 
-def examine(model: Model, point: Point, rows: slice = ALL) -> tuple[str, Array]:
-    """Say whether a point is "ok", "separated" or "unidentified", and along which direction.
+def examine(model: Model, point: Point, converged: bool, rows: slice = ALL) -> tuple[str, Array]:
+    """Call a point "ok", "separated", "unidentified" or "not converged", and give a direction.
 
     With only some `rows`, "ok" still holds for all of them, but the other answers prove nothing.
     """
@@ -104,13 +104,13 @@ def examine(model: Model, point: Point, rows: slice = ALL) -> tuple[str, Array]:
     values = np.linalg.eigvalsh(clean)
     rounding = FLAT * values.max(initial=1.0)
     # A channel can hide a direction too, but along that the probabilities themselves would move.
-    if drifts and (point.q is None or step @ clean @ step < np.sqrt(rounding) * (step @ step)):
+    if drifts and step @ clean @ step < np.sqrt(rounding) * (step @ step):
         return "separated", step
     if values[0] < rounding:
         return "separated", np.linalg.eigh(clean)[1][:, 0]
-    if point.q is not None and np.linalg.eigvalsh(hessian)[0] < HIDDEN * rounding:
+    if converged and point.q is not None and np.linalg.eigvalsh(hessian)[0] < HIDDEN * rounding:
         return "unidentified", np.linalg.eigh(hessian)[1][:, 0]
-    return "ok", step
+    return "ok" if converged and not drifts else "not converged", step
 
 
 def leading(sizes: Array, names: Array | None, noun: str) -> str:

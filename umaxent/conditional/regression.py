@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from umaxent.conditional import newton
-from umaxent.conditional.likelihood import Point
+from umaxent.conditional.likelihood import NO_GAIN, Point
 from umaxent.conditional.search import search
 from umaxent.conditional.softmax import MAX_HESSIAN, Softmax
 from umaxent.core.batch import Array
@@ -21,8 +21,9 @@ REFRESH = (0, 2, 5)
 MEMORY = 6
 # A mean probability below this is a class whose intercept is on its way to −∞.
 VANISHED = 1e-7
-# At this tolerance a finite optimum has all but settled, and an infinite one is still far off.
-NEARLY = 1e-6
+# Within this many nats a finite optimum has settled to 0.05 of a standard error, while the
+# probabilities that an infinite one sends to 0 are still about this large.
+NEARLY = 1e-3
 
 
 class Result(NamedTuple):
@@ -42,13 +43,15 @@ class Regression:
         self.exact = model.whitened and model.size <= MAX_HESSIAN
         self.cheap = self.exact and len(model.labels.share) * (model.size + 10) ** 2 <= CHEAP
 
-    def descend(self, theta: Array, tolerance: float | None = None) -> tuple[Point, bool]:
+    def descend(self, theta: Array, nats: float | None = None) -> tuple[Point, bool]:
+        """Descend to the fit's tolerance, or until there are fewer than `nats` to gain."""
         if self.cheap:
             return newton.descend(self.model, theta)
         last: list[Point] = []
 
         def function(theta: Array) -> tuple[float, Array]:
-            last[:] = [self.model.evaluate(theta)]
+            last.clear()  # Frees its probabilities before the next are made.
+            last.append(self.model.evaluate(theta))
             return last[0].value, last[0].gradient
 
         def refresh(step: int, theta: Array) -> Preconditioner | None:
@@ -58,8 +61,8 @@ class Regression:
             function,
             theta,
             refresh,
-            tolerance=self.model.labels.no_gain,
-            relative=self.tolerance if tolerance is None else tolerance,
+            tolerance=self.model.labels.fall(nats or NO_GAIN),
+            relative=0.0 if nats else self.tolerance,
             max_iterations=self.max_steps,
             memory=MEMORY,
         )
@@ -80,19 +83,16 @@ class Regression:
             return Result(point, "separated", point.theta)
         if not self.cheap:
             some = slice(None, None, max(1, len(labels.share) // (5 * model.size + 1000)))
-            if converged and not model.wild and newton.examine(model, point, some)[0] == "ok":
+            if not model.wild and newton.examine(model, point, converged, some)[0] == "ok":
                 return Result(point, "ok", point.theta)
             point, converged = newton.descend(model, point.theta)
-        status, direction = newton.examine(model, point)
-        return Result(
-            point, "not converged" if status == "ok" and not converged else status, direction
-        )
+        return Result(point, *newton.examine(model, point, converged))
 
     def watch(self, start: Array) -> Result:
         """With no Hessian, judge separation by whether probabilities keep falling to the end."""
         near = self.descend(start, NEARLY)[0]
-        point, converged = self.descend(near.theta, 0.0)
-        falling = (point.p < np.minimum(near.p / 20, VANISHED)) & (near.p > newton.FLAT)
+        point, converged = self.descend(near.theta, NO_GAIN)
+        falling = (point.p < np.minimum(near.p / 20, NEARLY)) & (near.p > newton.FLAT)
         if falling.any() or self.all_right(point):
             return Result(point, "separated", point.theta - near.theta * falling.any())
         return Result(point, "ok" if converged else "not converged", point.theta)

@@ -14,6 +14,8 @@ from umaxent.core.batch import Array
 
 # Past this many parameters a Hessian is never formed.
 MAX_HESSIAN = 1500
+# A row this many spreads out makes the curvature change faster than L-BFGS can follow.
+STIFF = 1e5
 # Dense rows are taken this many numbers at a time, so that both products find them in the cache.
 CHUNK = 1 << 16
 # A class's block of the Hessian is estimated from this many rows for each column.
@@ -32,7 +34,8 @@ class Softmax(Model):
 
     `X` is a centred, rescaled copy of the input, with a column of ones. The contrasts are
     orthonormal and sum to zero over the classes, as the penalised optimum does. The basis whitens
-    the columns if they are few enough, and otherwise only standardises them.
+    the columns if they are few enough, and otherwise only standardises them. `wild` says whether
+    some rows are extreme enough to need Newton's method.
     """
 
     def __init__(self, X: Any, labels: Labels, n_classes: int, C: float, intercept: bool) -> None:
@@ -45,22 +48,27 @@ class Softmax(Model):
         if sparse.issparse(X) and n_rows * n_columns <= 3 * X.size + CHUNK:
             X = X.toarray()
         self.X, self.centre, self.scale, tame = rescale(X, ridge, intercept=intercept)
-        self.intercept, self.wild = intercept, tame is not None
+        self.intercept, self.wild = intercept, tame is not None and tame.min() < STIFF**-2
         self.ridge = np.append((np.sqrt(ridge) / self.scale[:-1]) ** 2, 0.0)
         weight = labels.share if tame is None else labels.share * tame
-        step = n_rows if sparse.issparse(self.X) else max(CHUNK // (n_columns + 1), 256)
-        self.chunks = [slice(start, start + step) for start in range(0, n_rows, step)]
+        step = max(CHUNK // (n_columns + 1), 256)
+        chunks = [slice(start, start + step) for start in range(0, n_rows, step)]
+        self.chunks = [ALL] if sparse.issparse(self.X) else chunks
         # Whiten if that costs a few passes over the data, and the blocks are no larger than they.
         blocks = n_classes * n_columns**2
         self.whitened = n_columns**3 <= 50 * X.size + 2e6 and blocks <= 4 * X.size + 2e6
         # With no penalty, the test for separation needs it.
         self.whitened |= not self.penalised and (n_classes - 1) * (n_columns + 1) <= MAX_HESSIAN
         if self.whitened:
-            gram = sum(_gram(self._rows(rows), weight[rows]) for rows in self.chunks)
-            self.basis = self._whiten(gram / n_classes + np.diag(self.ridge))
+            # One long sparse sum rounds too much to show, unaided, which columns are redundant.
+            parts = self.chunks if self.penalised else chunks
+            gram = sum(_gram(self._rows(rows), weight[rows]) for rows in parts) / n_classes
+            gram += np.diag(self.ridge)
+            self.basis = self._whiten(gram)
+            rarity = 1 / np.where(np.diag(gram) > 0, np.diag(gram), np.inf)
+            self.leverage = np.hstack([_squared(self._rows(rows)) @ rarity for rows in self.chunks])
         else:
-            self.squares = _squared(self.X)
-            norm = np.sqrt(weight @ self.squares / n_classes + self.ridge)
+            norm = np.sqrt(weight @ _squared(self.X) / n_classes + self.ridge)
             self.basis = sparse.diags_array(1 / np.where(norm > 0, norm, np.inf))
         self.size = (n_classes - 1) * self.basis.shape[1]
 
@@ -154,9 +162,9 @@ class Softmax(Model):
         return apply
 
     def _blocks(self, curvature: Array, damping: float) -> Callable[[Array], Array]:
-        """Invert each class's block of the Hessian, from rows sampled by their curvature."""
+        """Invert each class's block of the Hessian, from rows sampled by their part in it."""
         rank = self.basis.shape[1]
-        importance = curvature.sum(axis=0)
+        importance = curvature.sum(axis=0) * (1 + self.leverage)
         chance = np.minimum(importance * (ROWS_PER_COLUMN * (rank + 30) / importance.sum()), 1)
         rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance)), prepend=0))
         z = (self.X[rows] @ self.basis).astype(np.float32)
@@ -174,7 +182,7 @@ class Softmax(Model):
         """Invert the Hessian's diagonal, after centring the columns by each class's curvature."""
         unit = self.basis.diagonal()[:, None]
         first = unit * (self.X.T @ curvature.T)
-        second = unit**2 * (self.squares.T @ curvature.T + self.ridge[:, None])
+        second = unit**2 * (_squared(self.X).T @ curvature.T + self.ridge[:, None])
         mean = first * (unit[-1] / (second[-1] + FLOOR**2))
         mean[-1] = 0
         inverse = 1 / (np.maximum(second - mean**2 * second[-1], JITTER * second) + damping)
