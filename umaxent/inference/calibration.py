@@ -86,6 +86,9 @@ class Indirect(NamedTuple):
         return self.apply(spread(variance, self.slopes))
 
 
+Derivative = Direct | Indirect
+
+
 def spread(variance: Array, stack: Array) -> Array:
     """Multiply by the covariance of independent entries, given that each column keeps its sum."""
     moved = variance[:, None] * stack
@@ -147,10 +150,10 @@ class Calibration(NamedTuple):
             total += 2 * (counts * np.log(ratio) + expected - counts).sum(axis=(1, 2))
         return total
 
-    def derivatives(self, tables: tuple[Array, ...], p: Array) -> list[Direct | Indirect]:
+    def derivatives(self, tables: tuple[Array, ...], p: Array) -> list[Derivative]:
         """Return the derivative of rows @ p in each table."""
         channels, matrices = self.recipe.channels, self.matrices(tables)
-        found: list[Direct | Indirect] = []
+        found: list[Derivative] = []
         for table in self.recipe.tables:
             if self.recipe.is_direct(table):
                 n_signals = table.shape[-2]

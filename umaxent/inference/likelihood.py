@@ -10,8 +10,9 @@ from umaxent.core.counts import Statistic, deviance
 from umaxent.core.model import Model, model_of
 from umaxent.core.problem import Problem
 from umaxent.core.rows import Dense, Rows, Shared
+from umaxent.core.terms import Deviance
 from umaxent.fit import Fit
-from umaxent.inference.calibration import Calibration, calibration_of, recipe_of
+from umaxent.inference.calibration import Calibration, Derivative, calibration_of, recipe_of
 
 T = TypeVar("T")
 
@@ -26,6 +27,9 @@ class Likelihood(NamedTuple):
     model: Model
     statistic: Statistic
     calibration: Calibration | None
+    # Equal shares, summing to 1, of the probabilities that only a bound keeps from going negative:
+    # those of p on the prior's support, then the empty cells of each table.
+    bounded: tuple[Array, ...]
 
     def rows(self, tables: tuple[Array, ...]) -> Rows:
         if self.calibration is None:
@@ -36,6 +40,9 @@ class Likelihood(NamedTuple):
         total = 2 * self.statistic.size * self.statistic.misfit.value(signals)
         return total if self.calibration is None else total + self.calibration.deviance(tables)
 
+    def derivatives(self, tables: tuple[Array, ...], p: Array) -> list[Derivative]:
+        return [] if self.calibration is None else self.calibration.derivatives(tables, p)
+
     @property
     def counts(self) -> tuple[Array, ...]:
         """The calibration counts of each table."""
@@ -43,8 +50,6 @@ class Likelihood(NamedTuple):
 
 
 def likelihood_of(problem: Problem, calibration: Calibration | None) -> Likelihood:
-    from umaxent.core.terms import Deviance
-
     n, n_states = problem.prior.shape
     if problem.sampled:
         statistic = deviance(problem)
@@ -55,7 +60,10 @@ def likelihood_of(problem: Problem, calibration: Calibration | None) -> Likeliho
     if n == 1 and isinstance(statistic.rows, Dense) and problem.sampled:
         # All the end points of one problem then use one matrix, and one product with it.
         statistic = statistic._replace(rows=Shared((statistic.rows.matrix[0],)))
-    return Likelihood(model_of(problem), statistic, calibration)
+    marks = [problem.prior > 0, *(c == 0 for c in (calibration.counts if calibration else ()))]
+    count = np.sum([mark.reshape(n, -1).sum(axis=1) for mark in marks], axis=0)
+    bounded = tuple((mark.T / count).T for mark in marks)
+    return Likelihood(model_of(problem), statistic, calibration, bounded)
 
 
 def each_chunk(

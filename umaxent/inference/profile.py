@@ -1,46 +1,45 @@
 """The objective whose optimum is one end of a profile-likelihood interval.
 
-    maximise  target @ p  subject to  deviance <= least deviance + cutoff
+    maximise  target @ p  subject to  deviance <= floor + cutoff
 
 p stays in the family and on any exact constraints, and calibrated tables vary too. Ends often lie
 where probabilities vanish, so this is an interior-point method: a fading barrier keeps p and the
 tables' empty cells positive. Each step solves one Newton system for two forces, the target's and
 the deviance's, and mixes the answers so as to land on the region's edge.
+
+Lists here have an entry for p, and then one for each table.
 """
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import Curvatures, centre, damped_diagonal, normalise, within_reach
-from umaxent.core.free import respond
-from umaxent.core.newton import solve_linear
+from umaxent.core.family import centre, damped_diagonal, normalise, within_reach
 from umaxent.core.terms import Curvature
-from umaxent.inference.calibration import spread
 from umaxent.inference.likelihood import Likelihood
+from umaxent.inference.steps import System
 
 # The weight of exact constraints, beside a target whose range is 1.
 RIGID = 1e9
 # A step goes at most this part of the way to zero, in any probability or its multiplier.
 TO_BOUNDARY = 0.99
 TINY = 1e-300
-O = dict(fade=0.2, fademin=0.02, neg=0.3, drop=0.1, nu=1.5, shrink=0.2, lim=2.0)
+O = dict(fade=0.2, fademin=0.02, drop=0.1, nu=1.5, shrink=0.2, lim=2.0, rho=1.0, snap=3, pw=0.5)
 
 
 class Pace(NamedTuple):
     """What one step hands to the next."""
 
     weight: Array  # the multiplier of the deviance
-    barrier: Array
-    slope: Array  # the deviance's gradient in the signals, as predicted
-    gradient: Array  # the Lagrangian's gradient in p, as predicted
-    duals: tuple[Array, ...]  # the multipliers of p >= 0, then of each table's cells
+    gap: Array  # how much of the target the barrier may be holding back
+    slope: Array  # the deviance's gradient in the signals, as the step predicted it
+    gradient: Array  # the same for the Lagrangian's gradient in p
+    duals: tuple[Array, ...]  # the multipliers of the bounds at zero
 
 
 class Point(NamedTuple):
-    value: Array  # how much the merit function rose on the way here
+    value: Array  # how much the merit rose on the way here; the merit changes at every step
     log_p: Array
     p: Array
     tables: tuple[Array, ...]
@@ -48,266 +47,236 @@ class Point(NamedTuple):
     excess: Array  # the deviance, less the floor
     residual: Array  # of the exact constraints
     height: Array  # target @ p
-    depth: Array  # the barrier function
+    barrier: Array  # minus the mean logarithm of the bounded probabilities
     pace: Pace
 
 
-class Blurred(NamedTuple):
-    """A full Hessian in the signals, where `Curvature` is a diagonal one."""
+class Step(NamedTuple):
+    """A full Newton step, and what the quadratic model says of it."""
 
-    matrix: Array
-
-    def times(self, stack: Array) -> Array:
-        return stack @ self.matrix
-
-
-def blurred(curvature: Array, noise: Array) -> Blurred:
-    """Return what is left of a diagonal curvature when the signals also have this covariance."""
-    identity = np.eye(curvature.shape[-1])
-    return Blurred(
-        solve_linear(identity + curvature[..., None] * noise, curvature[..., None] * identity)
-    )
+    ratios: list[Array]  # the relative change in each probability
+    weight: Array  # the multiplier of the deviance that goes with it
+    gain: Array  # in the target and the barrier
+    rise: Array  # in the deviance, to first order
+    curl: Array  # twice its rise to second order
+    slope: Array  # the deviance's gradient in the signals, before the step
+    turn: Array  # and the change in it
+    hold: Array  # the multipliers of the exact constraints
 
 
 class Profile(NamedTuple):
     """A batch of objectives, for `umaxent.core.newton.minimise`.
 
-    With a `cutoff` of None it only minimises the deviance.
+    With no `cutoff` the deviance keeps its first weight, so that a target of 0 minimises it.
     """
 
     likelihood: Likelihood
     target: Array  # (n, n_states), from 0 to 1
-    floor: Array  # the least deviance
+    floor: Array
     cutoff: float | None
-    base: Array  # target @ p at the least deviance
-    accuracy: Array  # (n, 2): relative to the distance from the base, and absolute
-
-    @property
-    def bounded(self) -> tuple[Array, ...]:
-        """Mark the probabilities that the barrier acts on: in p, then in each table."""
-        support = self.likelihood.model.log_prior > -np.inf
-        return (support, *(counts == 0 for counts in self.likelihood.counts))
+    base: Array  # target @ p at the likelihood's maximum
+    relative: float  # the tolerance is this part of the distance from the base,
+    absolute: Array  # and this much more
 
     def start(self, log_p: Array, tables: tuple[Array, ...], weight: Array, gap: Array) -> Point:
-        """Begin with the deviance's multiplier at `weight`, and a barrier that holds back `gap`."""
         point = self.at(log_p, tables, None)
-        barrier = gap / sum(map(total, self.bounded))
-        duals = tuple(
-            np.where(bounded, each(barrier, x) / np.maximum(x, TINY), 0)
-            for x, bounded in zip((point.p, *tables), self.bounded, strict=True)
-        )
-        pace = Pace(weight, barrier, 0 * point.signals, 0 * point.p, duals)
-        return point._replace(pace=pace)
+        duals = tuple(self.pushes(point, gap))
+        return point._replace(pace=Pace(weight, gap, 0 * point.signals, 0 * point.p, duals))
 
     def at(self, log_p: Array, tables: tuple[Array, ...], pace: Any) -> Point:
-        likelihood = self.likelihood
+        likelihood, exact = self.likelihood, self.likelihood.model.exact
         p, log_total = normalise(log_p, np.zeros(1))
-        log_p = log_p - log_total
         signals = likelihood.rows(tables).apply(p)
         excess = likelihood.deviance(signals, tables) - self.floor
-        exact = likelihood.model.exact
         residual = p[:, :0] if exact is None else exact.rows.apply(p)
-        depth = sum(
-            -total(np.log(np.maximum(x, TINY)) * bounded)
-            for x, bounded in zip((p, *tables), self.bounded, strict=True)
-        )
+        barrier = -dot(likelihood.bounded, [np.log(x + TINY) for x in (p, *tables)])
         height = np.vecdot(self.target, p)
-        return Point(0 * height, log_p, p, tables, signals, excess, residual, height, depth, pace)
+        return Point(
+            0 * height, log_p - log_total, p, tables, signals, excess, residual, height, barrier, pace
+        )
 
     def tighten(self, point: Point, length: Array) -> tuple[Point, Array]:
-        return point._replace(value=0 * point.height), np.True_  # type: ignore[return-value]
+        point.value[...] = 0
+        return point, np.True_  # type: ignore[return-value]
+
+    def tolerance(self, point: Point) -> Array:
+        return self.relative * np.abs(point.height - self.base) + self.absolute
+
+    def pushes(self, point: Point, gap: Array) -> list[Array]:
+        """Return the barrier's force on each probability."""
+        pairs = zip((point.p, *point.tables), self.likelihood.bounded, strict=True)
+        return [each(gap, x) * share / (x + TINY) for x, share in pairs]
+
+    def rigidity(self, point: Point) -> Array:
+        """Return the exact constraints' weight, which must stay well above the counts'."""
+        assert self.likelihood.model.exact
+        ahead = np.maximum(1, point.pace.weight * self.likelihood.statistic.size)
+        return RIGID * ahead[:, None] * self.likelihood.model.exact.scale
 
     def propose(self, point: Point, damping: Array) -> tuple[Point, Array]:
-        lik, pace, p, tables = self.likelihood, point.pace, point.p, point.tables
-        model, (_, misfit, size) = lik.model, lik.statistic
-        weight, barrier, bounded = pace.weight, pace.barrier, self.bounded
-        n_bounded = sum(map(total, bounded))
-        rows, free = lik.rows(tables), model.basis is None
-        distance = np.abs(point.height - self.base)
-        tolerance = self.accuracy[:, 0] * distance + self.accuracy[:, 1]
-        scale = distance + barrier * n_bounded + tolerance
+        pace, model = point.pace, self.likelihood.model
+        free, tolerance = model.basis is None, self.tolerance(point)
+        scale = np.abs(point.height - self.base) + pace.gap + tolerance
+        pushes = self.pushes(point, pace.gap)
+        step = self.newton(point, pushes, scale, damping)
 
-        slope, curvature = misfit.expand(point.signals, 2 * size[:, None], pace.slope)
-        bent = curvature.diagonal
-        pushes = [
-            each(barrier, x) * b / np.maximum(x, TINY)
-            for x, b in zip((p, *tables), bounded, strict=True)
-        ]
-        pull = self.target + pushes[0]
-        curvatures: list[Any] = []
-        rigidity = RIGID * np.maximum(1, weight * size)[:, None]
+        inside = self.within_region(point, step)
+        fraction = inside if free else np.minimum(inside, within_reach(step.ratios[0], point.log_p)[:, 0])
+        for ratio in step.ratios[not free :]:
+            fall = np.minimum.reduce(ratio.reshape(len(ratio), -1), axis=1, initial=-TO_BOUNDARY)
+            fraction = np.minimum(fraction, TO_BOUNDARY / -fall)
+        fraction = fraction / (1 + O["shrink"] * damping)
+        change, *ratios = [each(fraction, ratio) * ratio for ratio in step.ratios]
+        tables = tuple([x + x * ratio for x, ratio in zip(point.tables, ratios, strict=True)])
+        trial = self.at(point.log_p + (np.log1p(change) if free else change), tables, None)
+
+        # The error is what is left to gain, or to repair, behind the present barrier.
+        error = np.abs(step.gain - step.weight * step.rise) + pace.weight * np.abs(step.curl)
+        if self.cutoff is not None:
+            error += step.weight * np.abs(step.rise)
         if model.exact:
-            stiffness = rigidity * model.exact.scale
-            pull = pull - model.exact.rows.transpose(stiffness * point.residual)
-            curvatures.append((model.exact.rows, Curvature(stiffness)))
-        forces = [np.stack([pull, rows.transpose(slope)], axis=1)]
-        felt = forces[0]
-        hessian: Any = Curvature(weight[:, None] * bent)
-        if lik.calibration:
-            links = lik.calibration.derivatives(tables, p)
-            variances, loose = [], []
-            for link, x, m, z, push in zip(links, tables, lik.counts, pace.duals[1:], pushes[1:]):
-                own = 2 * (m.sum(axis=-2, keepdims=True) - m / x)
-                forces.append(np.stack([push, own + link.transpose(slope[:, None])[:, 0]], axis=1))
-                variances.append(x / (2 * each(weight, x) * m / x + z) / each(1 + damping, x))
-                loose.append(spread(variances[-1], forces[-1]))
-            noise = sum(link.noise(v) for link, v in zip(links, variances))
-            drift = sum(link.apply(x) for link, x in zip(links, loose))
-            hessian = blurred(hessian.diagonal, noise)
-            felt = felt - hessian.times(drift) @ rows.matrix
-        curvatures.append((rows, hessian))
+            error += np.vecdot(np.abs(step.hold), np.abs(point.residual - step.hold / self.rigidity(point)))
+        error *= 1 + damping
+        duals = tuple(
+            np.maximum(push - dual * ratio, (1 - TO_BOUNDARY) * dual)
+            for push, dual, ratio in zip(pushes, pace.duals, step.ratios, strict=True)
+        )
+        gradient = pace.gradient
         if free:
-            diagonal = (pace.duals[0] + ~bounded[0]) * (1 + damping[:, None])
-            changes = respond(p, diagonal, curvatures, centre(felt, p[:, None]))
+            held = dot(duals, [trial.p, *tables])
+            fade = np.maximum(1 - fraction, O["fade"] * error / held) ** 2
+            gap = held * np.minimum(np.maximum(fade, O["fademin"]), 1)
         else:
-            bend = centre(pace.gradient, p) + (barrier * total(bounded[0]))[:, None]
-            diagonal = scale[:, None] * damped_diagonal(p, bend / scale[:, None], damping)
-            changes = descend(model.basis, p, diagonal, curvatures, felt)
-        moves = [changes * p[:, None]]
-        shifts = rows.apply_each(moves[0])
-        if lik.calibration:
-            back = hessian.times(drift + shifts)
-            for link, v, x in zip(links, variances, loose):
-                moves.append(x - spread(v, link.transpose(back)))
-                shifts = shifts + link.apply(moves[-1])
-        n = len(p)
-        work = sum(f.reshape(n, 2, -1) @ m.reshape(n, 2, -1).mT for f, m in zip(forces, moves))
+            held = pace.gap
+            gap = O["fade"] * error * np.minimum(error / scale, 1) ** O["pw"]
+            gap = np.minimum(np.maximum(gap, O["fademin"] * held), held)
+            force = step.weight[:, None] * step.slope + pace.weight[:, None] * step.turn
+            predicted = self.likelihood.rows(point.tables).transpose(force) - self.target
+            if model.exact:
+                predicted += model.exact.rows.transpose(step.hold)
+            gradient = gradient + fraction[:, None] * (predicted - gradient)
+        # A step that had to be cut short to stay near the region had too little weight on it.
+        least = np.where(inside < 1, 1 / np.maximum(inside, 0.01), O["drop"])
+        weight = np.maximum(step.weight, least * pace.weight)
+        slope = step.slope + fraction[:, None] * step.turn
+        pace = Pace(weight, np.maximum(gap, 0.3 * tolerance), slope, gradient, duals)
 
-        # Mix
-        if self.cutoff is None:
-            new = weight
-        else:
-            c = self.cutoff
-            root = np.sqrt(np.maximum(point.excess, c))
-            room = np.where(point.excess > c, 2 * root * (c**0.5 - root), c - point.excess)
-            slack, gg = room - work[:, 1, 0], np.maximum(work[:, 1, 1], 0)
-            h = np.sqrt(slack**2 + 4 * barrier * gg)
-            new = np.where(slack > 0, 2 * barrier / (slack + h), (h - slack) / (2 * gg))
-        mix = np.stack([np.ones(n), -new], axis=1)
-        change, shift = np.vecmat(mix, changes), np.vecmat(mix, shifts)
-        steps = [m[:, 0] - each(new, m[:, 0]) * m[:, 1] for m in moves]
-        ratios = [change] + [s / x for s, x in zip(steps[1:], tables)]
-        rise = np.vecdot(mix, work[:, 1])
-        curl = np.vecdot(shift * bent, shift) + sum(
-            2 * total(m * r * r) for m, r in zip(lik.counts, ratios[1:])
-        )
-        lowest = [r.reshape(n, -1).min(axis=1) for r in ([change * bounded[0]] * free + ratios[1:])]
-        fraction = reduce(
-            np.minimum, [TO_BOUNDARY / np.maximum(-x, TO_BOUNDARY) for x in lowest], np.ones(n)
-        )
-        if not free:
-            fraction = np.minimum(fraction, within_reach(change, point.log_p)[:, 0])
-        inside = np.ones(n)
-        if self.cutoff is not None:
-            spare = np.maximum(c, O["lim"] * point.excess) - point.excess
-            inside = np.fmin(
-                2 * spare / (rise + np.sqrt(rise**2 + 2 * np.maximum(curl, 0) * spare)), 1
-            )
-        fraction = np.minimum(fraction, inside) / (1 + O["shrink"] * damping)
-        t = fraction[:, None]
-
-        force = new[:, None] * slope + weight[:, None] * bent * shift
-        gradient = rows.transpose(force) - self.target
-        decrement = np.vecdot(np.vecmat(mix, hess := work), mix)
-        held = np.zeros(n)
-        if model.exact:
-            moved = model.exact.rows.apply(steps[0])
-            hold = stiffness * (point.residual + moved)
-            gradient = gradient + model.exact.rows.transpose(hold)
-            held = np.sqrt(np.vecdot(hold, hold))
-        # how far from the optimum of this barrier
-        gain = np.abs(
-            np.vecdot(self.target + pushes[0], steps[0])
-            + sum(total(a * b) for a, b in zip(pushes[1:], steps[1:]))
-        )
-        error = gain + new * np.abs(rise) + weight * np.abs(curl)
-        if self.cutoff is None:
-            error = np.abs(
-                np.vecdot(self.target + pushes[0], steps[0])
-                + sum(total(a * b) for a, b in zip(pushes[1:], steps[1:]))
-                - weight * rise
-            ) + weight * np.abs(curl)
-        miss = np.sqrt(np.vecdot(point.residual, point.residual))
-        error = error + held * np.maximum(miss - 2 * held / rigidity[:, 0], 0)
-        error = error * (1 + damping)
-        duals = []
-        for z, push, r in zip(pace.duals, pushes, ratios):
-            duals.append(np.maximum(push - z * r, (1 - TO_BOUNDARY) * z))
-        moved_tables = tuple(x + each(fraction, x) * s for x, s in zip(tables, steps[1:]))
-        log_p = point.log_p + (np.log1p(t * change * bounded[0]) if free else t * change)
-        trial = self.at(log_p, moved_tables, None)
-        gap = barrier * n_bounded
-        if free:
-            gap_now = sum(total(z * x) for z, x in zip(duals, (trial.p, *moved_tables)))
-            lower = np.clip((1 - fraction) ** 2, O["fademin"], 1)
-            lower = np.maximum(lower, np.minimum(O["fade"] * error / gap_now, 1) ** 2)
-            new_gap = gap_now * lower
-        else:
-            new_gap = np.clip(
-                O["fade"] * error * np.minimum(error / scale, 1) ** 0.5, O["fademin"] * gap, gap
-            )
-        new_gap = np.maximum(new_gap, 0.3 * tolerance)
-        next_weight = weight
-        if self.cutoff is not None:
-            next_weight = np.where(
-                inside < 1,
-                np.maximum(new, weight / np.maximum(inside, 0.01)),
-                np.maximum(new, O["drop"] * weight),
-            )
-        next_pace = Pace(
-            next_weight,
-            new_gap / n_bounded,
-            slope + t * bent * shift,
-            pace.gradient + t * (gradient - pace.gradient),
-            tuple(duals),
-        )
-
-        value = point.height - trial.height + barrier * (trial.depth - point.depth)
-        strict = value + new * (trial.excess - point.excess)
-        lenient = strict
-        if self.cutoff is not None:
-
-            def soft(x):
-                return np.where(x > c, 2 * np.sqrt(c * np.maximum(x, c)) - c, x)
-
-            lenient = value + O["nu"] * new * (soft(trial.excess) - soft(point.excess))
-        if model.exact:
-            after = np.sqrt(np.vecdot(trial.residual, trial.residual))
-            strict = strict + 0.5 * np.vecdot(
-                stiffness * (trial.residual - point.residual), trial.residual + point.residual
-            )
-            lenient = lenient + 2 * held * (after - miss)
-        value = np.minimum(strict, lenient)
-        if free and not lik.calibration:
-            value = value * 0 - 1
-        finished = (error < tolerance) & (gap <= tolerance) & (not free or gap_now <= 2 * tolerance)
-        if self.cutoff is not None:
-            fine = (trial.excess <= c) & (1 - trial.height < tolerance) & (not model.exact)
-            finished |= fine
+        finished = np.maximum(error, held) < tolerance
+        if self.cutoff is not None and not model.exact:
+            finished |= (trial.excess <= self.cutoff) & (1 - trial.height < O["snap"] * tolerance)
         length = np.where(finished, 0, np.maximum(np.sqrt(error / scale), 2e-3))
-        return trial._replace(value=value, pace=next_pace), length
+        return trial._replace(value=self.merit_change(point, trial, step), pace=pace), length
+
+    def newton(self, point: Point, pushes: list[Array], scale: Array, damping: Array) -> Step:
+        likelihood, pace, p = self.likelihood, point.pace, point.p
+        model, (_, misfit, size) = likelihood.model, likelihood.statistic
+        rows = likelihood.rows(point.tables)
+        slope, (curvature, _) = misfit.expand(point.signals, 2 * size[:, None], pace.slope)
+        pull, rigid = self.target + pushes[0], []
+        forces = [pair(pull, rows.transpose(slope))]
+        if model.exact:
+            rigidity = self.rigidity(point)
+            forces[0][:, 0] -= model.exact.rows.transpose(rigidity * point.residual)
+            rigid = [(model.exact.rows, Curvature(rigidity))]
+        derivatives, variances = likelihood.derivatives(point.tables, p), []
+        for slopes, table, counts, dual, push in zip(
+            derivatives, point.tables, likelihood.counts, pace.duals[1:], pushes[1:], strict=True
+        ):
+            surprise = counts / table
+            own = 2 * (counts.sum(axis=-2, keepdims=True) - surprise)
+            forces.append(pair(push, own + slopes.transpose(slope[:, None])[:, 0]))
+            stiffness = 2 * each(pace.weight, table) * surprise + dual
+            variances.append(table / (stiffness * each(1 + damping, table)))
+        if model.basis is None:
+            diagonal = (pace.duals[0] + (p == 0)) * (1 + damping[:, None])
+        else:
+            bend = (centre(pace.gradient, p) + pace.gap[:, None]) / scale[:, None]
+            diagonal = scale[:, None] * damped_diagonal(p, bend, damping)
+        weighted = pace.weight[:, None] * curvature
+        system = System(model.basis, p, diagonal, rows, weighted, rigid, derivatives, variances)
+        changes, shifts = system.solve(forces)
+
+        moves = [changes[0] * p[:, None], *changes[1:]]
+        rises = sum(np.matvec(flat(move, 2), flat(force[:, 1], 1)) for move, force in zip(moves, forces, strict=True))
+        weight = self.multiplier(point, rises)
+        change, shift, rise, *tables = [
+            x[:, 0] - each(weight, x[:, 0]) * x[:, 1] for x in (changes[0], shifts, rises, *changes[1:])
+        ]
+        turn, flow = curvature * shift, change * p
+        ratios = [x / table for x, table in zip(tables, point.tables, strict=True)]
+        curl = np.vecdot(turn, shift)
+        if ratios:
+            curl += 2 * dot(likelihood.counts, [ratio**2 for ratio in ratios])
+        hold = point.residual
+        if model.exact:
+            hold = rigidity * (point.residual + model.exact.rows.apply(flow))
+        gain = dot([pull, *pushes[1:]], [flow, *tables])
+        return Step([change * (p > 0) if model.basis is None else change, *ratios], weight, gain, rise, curl, slope, turn, hold)
+
+    def multiplier(self, point: Point, rises: Array) -> Array:
+        """Return the deviance's weight for which the step stops just inside the region's edge.
+
+        `rises` holds the deviance's rise along the answer to each force. The room left over, times
+        the weight, is one term of the barrier; so the weight is positive, and fades if it is idle.
+        """
+        if self.cutoff is None:
+            return point.pace.weight
+        # From outside, it is the deviance's root that is nearly linear.
+        room = self.cutoff - softened(point.excess, self.cutoff)
+        room = room * np.sqrt(np.maximum(point.excess / self.cutoff, 1)) - rises[:, 0]
+        term, relief = point.pace.gap / point.p.shape[-1], np.maximum(rises[:, 1], TINY)
+        root = np.sqrt(room**2 + 4 * term * relief)
+        return np.where(room > 0, 2 * term / (root + room), (root - room) / (2 * relief))
+
+    def within_region(self, point: Point, step: Step) -> Array:
+        """Return the part of the step over which the deviance's quadratic model stays moderate."""
+        if self.cutoff is None:
+            return np.ones(len(step.rise))
+        spare = np.maximum(self.cutoff - point.excess, (O["lim"] - 1) * point.excess)
+        root = np.sqrt(step.rise**2 + 2 * np.maximum(step.curl, 0) * spare)
+        return np.fmin(2 * spare / (step.rise + root), 1)
+
+    def merit_change(self, point: Point, trial: Point, step: Step) -> Array:
+        """Judge a step by the Lagrangian, or by a more lenient merit if that likes it better.
+
+        A short enough step always lowers the first. But where the region is thin and curved, only
+        the second lets a long step leave it for a moment.
+        """
+        model = self.likelihood.model
+        if model.basis is None and not point.tables:
+            # The problem is convex, and the bounds alone keep the steps in check.
+            return 0 * trial.excess
+        loss = point.height - trial.height + point.pace.gap * (trial.barrier - point.barrier)
+        strict = lenient = step.weight * (trial.excess - point.excess)
+        if self.cutoff is not None:
+            change = softened(trial.excess, self.cutoff) - softened(point.excess, self.cutoff)
+            lenient = O["nu"] * step.weight * change
+        if model.exact:
+            moved, mean = trial.residual - point.residual, (trial.residual + point.residual) / 2
+            strict = strict + np.vecdot(moved, self.rigidity(point) * mean)
+            lenient = lenient + np.vecdot(moved, step.hold + O["rho"] * mean)
+        return loss + np.minimum(strict, lenient)
 
 
-def descend(
-    basis: Array, p: Array, diagonal: Array, curvatures: Curvatures, forces: Array
-) -> Array:
-    """Solve Newton's system in a curved family for each force, turning saddles into bowls."""
-    centred = basis - np.matvec(basis, p)[..., None]
-    motion = centred * p[:, None]
-    hessian = (centred * diagonal[:, None]) @ centred.mT
-    for rows, curvature in curvatures:
-        jacobian = rows.apply_each(motion)
-        hessian += curvature.times(jacobian) @ jacobian.mT
-    sizes, axes = np.linalg.eigh(np.nan_to_num(hessian))
-    sizes = np.maximum(sizes, -O["neg"] * sizes) + 1e-15 * np.abs(sizes[:, -1:]) + TINY
-    return (forces @ motion.mT @ axes / sizes[:, None]) @ axes.mT @ centred
+def softened(excess: Array, cutoff: float) -> Array:
+    """Return the excess, but growing only as its root beyond the cutoff."""
+    return np.minimum(excess, 2 * np.sqrt(cutoff * np.maximum(excess, cutoff)) - cutoff)
 
 
-def total(x: Array) -> Array:
-    """Sum over all axes but the batch's."""
-    return np.add.reduce(x.reshape(len(x), -1), axis=1)
+def pair(first: Array, second: Array) -> Array:
+    return np.concatenate([first[:, None], second[:, None]], axis=1)
+
+
+def flat(x: Array, n_axes: int) -> Array:
+    return x.reshape(*x.shape[:n_axes], -1)
+
+
+def dot(left: Any, right: Any) -> Array:
+    """Sum the products of two lists of arrays, over all axes but the batch's."""
+    total = np.vecdot(flat(left[0], 1), flat(right[0], 1))
+    return total + dot(left[1:], right[1:]) if len(left) > 1 else total
 
 
 def each(numbers: Array, like: Array) -> Array:
     """Shape one number for each problem to broadcast against `like`."""
-    return numbers.reshape(-1, *[1] * (like.ndim - 1))
+    return numbers.reshape((-1,) + (1,) * (like.ndim - 1))

@@ -61,37 +61,54 @@ def optima_of(problem: Problem, likelihood: Likelihood, solution: Solution) -> P
     return measured(likelihood, np.concatenate([owner, others]), np.concatenate(log_p))
 
 
-def climb(
-    likelihood: Likelihood,
-    owner: Array,
-    log_p: Array,
-    gap: Array | float,
-    accuracy: float = ACCURACY,
-) -> tuple[Point, Array]:
+T = dict(acc=1e-6, n=12, lo=0.5, hi=4, first=20, gap=1.0, mix=0.3, fgap=1)
+
+
+def climb(likelihood: Likelihood, start: Points, gap: Array | float, max_steps: int) -> tuple[Points, Array]:
     """Minimise the deviance from each start, behind a barrier that is first worth `gap` of it."""
-    part, zeros = take(likelihood, owner), np.zeros(len(owner))
+    part, zeros = take(likelihood, start.owner), np.zeros(len(start.owner))
     weight = 1 / part.statistic.size
-    tolerance = np.stack([zeros, accuracy * weight + 1e-20], axis=1)
-    objective = Profile(part, np.zeros(log_p.shape), zeros, None, zeros, tolerance)
-    tables = tuple(smoothed(counts, 0.5) for counts in part.counts)
-    return minimise(
-        objective, objective.start(log_p, tables, weight, gap * weight), max_steps=MAX_STEPS
-    )
+    objective = Profile(part, np.zeros(start.log_p.shape), zeros, None, zeros, 0.0, T["acc"] * weight + 1e-20)
+    point = objective.start(start.log_p, start.tables, weight, gap * weight)
+    point, converged = minimise(objective, point, max_steps=max_steps)
+    met = np.abs(point.residual).max(axis=1, initial=0) < 1e-6
+    return Points(start.owner, point.log_p, point.tables, np.where(met, np.fmin(point.excess, np.inf), np.inf)), converged
+
+
+def scattered(likelihood, count, low, high, rng, aims=None):
+    model = likelihood.model
+    curved = np.flatnonzero(~model.landscape.convex)
+    owner = np.repeat(curved, count)
+    family = take(model.family, owner)
+
+    def unit(tilts: Array) -> Array:
+        tilts = family.project(np.tile(tilts, (len(curved), 1)))
+        return tilts / np.maximum(tilts.std(axis=1, keepdims=True), 1e-300)
+
+    tilt = unit(rng.standard_normal((count, model.log_prior.shape[-1])))
+    spread = np.tile(np.geomspace(low, high, count), len(curved))[:, None]
+    return owner, model.log_prior[owner] + spread * tilt
 
 
 def summits(problem: Problem, likelihood: Likelihood, solution: Solution, seed: int) -> Points:
     """Return local maxima of each problem's likelihood, or with no counts its known solutions."""
     model = likelihood.model
+    known = optima_of(problem, likelihood, solution)
     if not problem.sampled:
-        return optima_of(problem, likelihood, solution)
+        return known
+    owner, log_p, gap = known.owner, known.log_p, T["gap"]
     if model.basis is None:
-        owner = np.arange(len(solution.p))
-        start = log((solution.p + (problem.prior > 0) / solution.p.shape[-1]) / 2)
-        point, ok = climb(likelihood, owner, start, 0.1 * likelihood.statistic.size)
-        return Points(owner, point.log_p, point.tables, point.excess)
-    found = optimise(problem, model, likelihood_term(problem, 0.0)[0], np.inf, seed)
-    points = optima_of(problem, likelihood, found)
-    if likelihood.calibration is None:
-        return points
-    point, ok = climb(likelihood, points.owner, points.log_p, 1.0)
-    return join(points, Points(points.owner, point.log_p, point.tables, point.excess))
+        size = likelihood.statistic.size[owner, None]
+        share = T["mix"] * size**-0.5
+        log_p = log(np.exp(log_p) * (1 - share) + share * likelihood.bounded[0][owner])
+        gap = T["fgap"] * log_p.shape[-1]
+    else:
+        more = scattered(likelihood, T["n"], T["lo"], T["hi"], np.random.default_rng(seed))
+        owner, log_p = np.concatenate([owner, more[0]]), np.concatenate([log_p, more[1]])
+    tables = tuple(smoothed(counts[owner], 0.5) for counts in likelihood.counts)
+    start = Points(owner, log_p, tables, 0.0 * owner)
+    ends, converged = climb(likelihood, start, gap, MAX_STEPS if model.basis is None else T["first"])
+    best = best_of(ends.owner, ends.deviance)
+    if len(again := best[~converged[best]]):
+        ends = join(ends, climb(likelihood, take(ends, again), 1e-3, MAX_STEPS)[0])
+    return join(known, ends)
