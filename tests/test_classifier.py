@@ -267,8 +267,22 @@ def test_a_dataframe_channel_is_matched_by_name():
     assert_allclose(named.coef_, um.MaxEntClassifier(channel=NOISE).fit(X, names[y]).coef_)
     with pytest.raises(ValueError, match="label 'Yes' is not a row of channel"):
         named.fit(X, np.array(["no", "Yes"])[y])
-    with pytest.raises(ValueError, match="either every channel is a DataFrame"):
+    with pytest.raises(ValueError, match="either every channel names"):
         um.MaxEntClassifier(channel=[frame, NOISE]).fit(X, y, source=y)
+
+
+def test_built_channels_bring_their_names():
+    X, y, _ = sample(n_classes=2)
+    test = um.channels.diagnostic_test(sensitivity=0.7, specificity=0.9)
+    model = um.MaxEntClassifier(channel=test).fit(X, np.array(["negative", "positive"])[y])
+    assert model.classes_.tolist() == ["absent", "present"]
+    assert_allclose(model.coef_, um.MaxEntClassifier(channel=NOISE).fit(X, y).coef_)
+    pairs = 2 * through(NOISE, y) + y
+    twice = um.MaxEntClassifier(channel=um.channels.joint(test, test)).fit(X, pairs)
+    assert_allclose(
+        twice.coef_,
+        um.MaxEntClassifier(channel=um.channels.joint(NOISE, NOISE)).fit(X, pairs).coef_,
+    )
 
 
 def test_works_in_a_pipeline_and_a_grid_search():

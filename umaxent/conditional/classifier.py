@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from umaxent.conditional import labels
+from umaxent.conditional import evidence
 from umaxent.conditional.likelihood import softmax
 from umaxent.conditional.newton import leading
 from umaxent.conditional.regression import Regression, Result
@@ -89,23 +89,23 @@ class MaxEntClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, source: Any = None) -> Self:
         """Fit to rows `X` with labels `y`. `source[i]` is the key of row i's channel."""
-        labels.check_penalty(self.C)
+        evidence.check_penalty(self.C)
         if not (self.tol >= 0 and self.max_iter >= 1):
             raise ValueError(f"need tol >= 0 and max_iter >= 1, not {self.tol} and {self.max_iter}")
         X, y = validate_data(self, X, y, **FORMAT)
         check_classification_targets(y)
-        weights = labels.row_weights(sample_weight, len(y))
-        channels = None if self.channel is None else labels.LabelChannels(self.channel, y)
+        weights = evidence.row_weights(sample_weight, len(y))
+        channels = None if self.channel is None else evidence.LabelChannels(self.channel, y)
         if not (kept := weights > 0).all():
-            source = None if source is None else labels.one_each("source", source, len(y))[kept]
+            source = None if source is None else evidence.one_each("source", source, len(y))[kept]
             X, y, weights = X[kept], y[kept], weights[kept]
         classes = channels.classes if channels else np.unique(y)
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes[0]}; 2 or more are needed")
-        seen = labels.encode(y, classes, channels, source)
-        told = labels.weighted(seen, weights)
+        seen = evidence.encode(y, classes, channels, source)
+        labels = evidence.weighted(seen, weights)
 
-        model = Softmax(X, told, len(classes), self.C, bool(self.fit_intercept))
+        model = Softmax(X, labels, len(classes), self.C, bool(self.fit_intercept))
         rng = np.random.default_rng(self.random_state)
         result = Regression(model, self.tol, self.max_iter).run(rng)
         coef, intercept = model.coefficients(result.point.theta)
@@ -113,7 +113,7 @@ class MaxEntClassifier(ClassifierMixin, BaseEstimator):
             coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
         self.classes_, self.coef_, self.intercept_ = classes, coef, intercept
         self.status_, self.n_iter_ = result.status, model.evaluations
-        self._channels, self._twins = channels, labels.twins(seen) if told.noisy else []
+        self._channels, self._twins = channels, evidence.twins(seen) if labels.noisy else []
         if result.status != "ok":
             warnings.warn(self._explain(model, result), stacklevel=2)
         return self
@@ -179,6 +179,6 @@ class MaxEntClassifier(ClassifierMixin, BaseEstimator):
 
     def _given(self, X: Any, y: Any, source: Any) -> tuple[Array, Array]:
         log_p = self.predict_log_proba(X).T
-        y = labels.one_each("y", y, log_p.shape[1])
-        seen = labels.encode(y, self.classes_, self._channels, source)
-        return softmax(log_p, labels.as_likelihoods(seen, len(log_p)))
+        y = evidence.one_each("y", y, log_p.shape[1])
+        seen = evidence.encode(y, self.classes_, self._channels, source)
+        return softmax(log_p, evidence.as_likelihoods(seen, len(log_p)))

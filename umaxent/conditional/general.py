@@ -8,8 +8,7 @@ import numpy as np
 from scipy.special import entr
 
 from umaxent import checks
-from umaxent.conditional import labels as told
-from umaxent.conditional import newton
+from umaxent.conditional import evidence, newton
 from umaxent.conditional.coordinates import ROUNDING, rescale, whiten
 from umaxent.conditional.likelihood import ALL, Labels, Model, Point, label_loss, softmax
 from umaxent.conditional.search import TIE, search
@@ -193,17 +192,17 @@ def conditional_maxent(
             f"{n_features:,} features are too many for Newton's method (the limit is "
             f"{MAX_FEATURES:,}). For softmax regression, use MaxEntClassifier"
         )
-    told.check_penalty(C)
-    channels = None if channel is None else told.LabelChannels(channel)
+    evidence.check_penalty(C)
+    channels = None if channel is None else evidence.LabelChannels(channel)
     if channels and len(channels.classes) != n_classes:
         raise ValueError(
             f"channel has {len(channels.classes)} columns, but features has {n_classes} classes"
         )
-    labels = told.one_each("labels", labels, n_rows)
-    seen = told.encode(labels, np.arange(n_classes), channels, source)
-    counts = told.row_weights(sample_weight, n_rows)
+    labels = evidence.one_each("labels", labels, n_rows)
+    seen = evidence.encode(labels, np.arange(n_classes), channels, source)
+    counts = evidence.row_weights(sample_weight, n_rows)
     kept = ALL if counts.all() else counts > 0
-    model = Table(features[kept], told.weighted(seen[..., kept], counts[kept]), C)
+    model = Table(features[kept], evidence.weighted(seen[..., kept], counts[kept]), C)
 
     ends = search(model, partial(newton.descend, model), np.random.default_rng(rng))
     point, converged = newton.descend(model, ends[0][0])
@@ -220,7 +219,7 @@ def conditional_maxent(
     gaps = features - features[:, :1]
     scores = gaps @ weights
     p, log_total = softmax(scores.T)
-    posterior, log_joint = softmax(scores.T, told.as_likelihoods(seen, n_classes))
+    posterior, log_joint = softmax(scores.T, evidence.as_likelihoods(seen, n_classes))
     balance = np.tensordot(((posterior - p) * counts).T, gaps) - weights / C
     fit = ConditionalFit(
         weights=weights,

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from umaxent import checks
-from umaxent.channels import as_channel
+from umaxent.channels import Channel, as_channel
 from umaxent.conditional.likelihood import Labels
 from umaxent.core.batch import Array
 from umaxent.core.problem import log
+from umaxent.labels import explicit, find, positions
 
 
 class LabelChannels:
     """The channel of each source of labels, with names for their rows and for the classes.
 
-    A DataFrame brings its own names. A plain matrix has its rows numbered from 0 or, given `labels`
-    that take exactly one value for each row, named by those in sorted order. Given `labels`, the
-    classes are sorted too, as scikit-learn expects.
+    A DataFrame or labelled channel brings its own names. A plain matrix has its rows numbered from
+    0 or, given `labels` that take exactly one value for each row, named by those in sorted order.
+    Given `labels`, the classes are sorted too, as scikit-learn expects.
     """
 
     def __init__(self, channel: Any, labels: Array | None = None) -> None:
@@ -25,34 +26,34 @@ class LabelChannels:
             stacked = isinstance(channel, list | tuple) and channel and np.ndim(channel[0]) == 2
             stacked = stacked or getattr(channel, "ndim", 2) == 3
             channel = dict(enumerate(channel)) if stacked else {None: channel}
-        self.matrices = {source: _matrix(given, source) for source, given in channel.items()}
-        widths = {matrix.shape[1] for matrix in self.matrices.values()}
+        channels = {source: _checked(given, source) for source, given in channel.items()}
+        widths = {given.shape[1] for given in channels.values()}
         if len(widths) != 1 or min(widths) < 2:
             raise ValueError(
                 f"every channel needs a column for each of 2 or more classes, not {sorted(widths)}"
             )
-        framed = [hasattr(given, "columns") for given in channel.values()]
-        if all(framed):
-            self._name_by_frames(channel, sort=labels is not None)
-        elif any(framed):
-            raise ValueError("either every channel is a DataFrame with named rows, or none is")
+        self.matrices = {source: np.asarray(given) for source, given in channels.items()}
+        named = [bool(_names(c.signals) or _names(c.states)) for c in channels.values()]
+        if all(named):
+            self._use_names(channels, sort=labels is not None)
+        elif any(named):
+            raise ValueError("either every channel names its labels and classes, or none does")
         else:
             self._name_by_position(labels, widths.pop())
 
-    def _name_by_frames(self, frames: Mapping[Any, Any], sort: bool) -> None:
-        first = next(iter(frames.values())).columns.to_numpy()
-        self.classes = np.sort(first) if sort else first
-        self.rows = {}
-        for source, frame in frames.items():
-            distinct = frame.index.is_unique and frame.columns.is_unique
-            if not distinct or set(frame.columns) != set(first):
-                raise ValueError(
-                    f"{_called(source)} must have distinct labels as its index, and the classes "
-                    f"{self.classes.tolist()} as its columns, once each"
-                )
-            order = frame.columns.get_indexer(self.classes)
-            self.matrices[source] = self.matrices[source][:, order]
-            self.rows[source] = frame.index.tolist()
+    def _use_names(self, channels: Mapping[Any, Channel], sort: bool) -> None:
+        self.rows, classes = {}, None
+        for source, channel in channels.items():
+            rows, columns = _names(channel.signals), _names(channel.states)
+            if channel.shape[0] == channel.shape[1]:
+                rows, columns = rows or columns, columns or rows
+            self.rows[source] = rows or list(range(channel.shape[0]))
+            columns = columns or list(range(channel.shape[1]))
+            classes = classes or (sorted(columns) if sort else columns)
+            order = positions(_called(source), columns, classes, len(classes), "class label")
+            if order is not None:
+                self.matrices[source] = self.matrices[source][:, order.argsort()]
+        self.classes = np.array(classes)
 
     def _name_by_position(self, labels: Array | None, n_classes: int) -> None:
         heights = {len(matrix) for matrix in self.matrices.values()}
@@ -86,7 +87,7 @@ class LabelChannels:
         result = np.full((len(self.classes), len(labels)), np.nan)
         for name, matrix in self.matrices.items():
             chosen = slice(None) if name is None else source == name
-            rows = positions(labels[chosen], self.rows[name], f"a row of {_called(name)}")
+            rows = locate(labels[chosen], self.rows[name], f"a row of {_called(name)}")
             if (impossible := matrix.sum(axis=1)[rows] == 0).any():
                 label = self.rows[name][rows[impossible][0]]
                 raise ValueError(
@@ -105,11 +106,16 @@ def _called(source: Any) -> str:
     return "channel" if source is None else f"channel[{source!r}]"
 
 
-def _matrix(given: Any, source: Any) -> Array:
+def _checked(given: Any, source: Any) -> Channel:
     channel = as_channel(given, _called(source))
     if channel.lossy or len(channel.shape) != 2:
         raise ValueError(f"{_called(source)} must be one matrix [label, class] that loses no rows")
-    return np.asarray(channel)
+    return channel
+
+
+def _names(labels: Any) -> list[Any] | None:
+    """Return an axis's names. Tuples cannot be a classifier's labels, so those are numbered."""
+    return None if explicit(labels) is None or isinstance(labels[0], tuple) else list(labels)
 
 
 def one_each(name: str, values: Any, n_rows: int) -> Array:
@@ -120,15 +126,16 @@ def one_each(name: str, values: Any, n_rows: int) -> Array:
     return array
 
 
-def positions(labels: Array, names: list[Any], what: str) -> Array:
+def locate(labels: Array, names: list[Any], what: str) -> Array:
     """Return where each label stands in `names`."""
     seen, inverse = np.unique(labels, return_inverse=True)
-    place = {name: index for index, name in enumerate(names)}
-    for label in seen.tolist():
-        if label not in place:
-            shown = np.array2string(np.array(names, dtype=object), threshold=12, separator=", ")
-            raise ValueError(f"label {label!r} is not {what}: those are {shown}")
-    return np.array([place[label] for label in seen.tolist()], dtype=int)[inverse]
+    found = find(seen.tolist(), names)
+    if (found < 0).any():
+        shown = ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
+        raise ValueError(
+            f"label {seen.tolist()[found.argmin()]!r} is not {what}: those are {shown}"
+        )
+    return found[inverse]
 
 
 def encode(labels: Array, classes: Array, channels: LabelChannels | None, source: Any) -> Array:
@@ -137,7 +144,7 @@ def encode(labels: Array, classes: Array, channels: LabelChannels | None, source
         return channels.log_likelihoods(labels, source)
     if source is not None:
         raise ValueError("source= chooses among channels, but no channel is given")
-    return positions(labels, classes.tolist(), "a class")
+    return locate(labels, classes.tolist(), "a class")
 
 
 def as_likelihoods(seen: Array, n_classes: int) -> Array:
