@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(if $(VENV),$(VENV)/bin/)
 needs = $(if $(VENV),$(VENV)/has-$(1))
 
-.PHONY: notebooks figures test lab
+.PHONY: test-browser animation notebooks figures test lab
 
 figures: $(call needs,notebooks)
 	$(BIN)umaxent reproduce --scale paper
@@ -19,6 +19,13 @@ test: $(call needs,test)
 # Execute the notebooks in place: all of them, or ONLY="figure1 table4".
 notebooks: $(call needs,notebooks)
 	$(BIN)python tests/refresh_notebooks.py $(ONLY)
+
+# These two drive JupyterLab in the chromium on PATH.
+test-browser: $(call needs,browser)
+	$(BIN)python -m pytest -q tests/browser/test_explorer.py
+
+animation: $(call needs,browser)
+	$(BIN)python tests/browser/record_animation.py
 
 lab: $(call needs,notebooks)
 	$(BIN)jupyter lab notebooks

@@ -1,0 +1,111 @@
+"""Use the explorer in a real JupyterLab, and check the numbers shown. Run `make test-browser`."""
+
+import numpy as np
+import pytest
+from lab import Reader, notebook_page
+
+# A number is shown to three places, and the pointer lands within a fraction of a pixel.
+SHOWN = 2e-3
+
+
+@pytest.fixture(scope="module")
+def session():
+    with notebook_page() as page:
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.locator(".jp-OutputArea img").wait_for()  # The still picture, before any cell runs.
+        yield Reader(page), errors
+
+
+@pytest.fixture
+def reader(session):
+    reader, errors = session
+    reader.preset("The paper's")
+    errors.clear()
+    yield reader
+    assert not errors
+    assert reader.page.locator("[data-mime-type$='jupyter.stderr']").count() == 0
+    assert "Traceback" not in reader.page.content()
+
+
+def numbers(reader, name):
+    return [float(cell) for cell in reader.table()[name]]
+
+
+def test_it_opens_on_figure_2(reader):
+    table = reader.table()
+    assert table["uMaxEnt"] == ["0.750", "0.125", "0.125", "0.736", "0.000"]
+    assert table["program 6"] == ["0.438", "0.125", "0.438", "0.983", "0.312"]
+
+
+def test_every_point_follows_a_drag(reader):
+    truth = np.array([0.3, 0.2, 0.5])
+    reader.drag([0.75, 0.125, 0.125], truth, steps=60)
+    # The channel gives away p(w2), and the feature asks for p(w3) = p(w2).
+    expected = {
+        "truth": truth,
+        "uMaxEnt": [0.6, 0.2, 0.2],
+        "program 6": [0.4, 0.2, 0.4],
+        "dMaxEnt": [0.4, 0.3, 0.3],
+        "eq. 5, uniform prior": [0.435, 0.13, 0.435],
+        "eq. 5, true prior": [0, 0.13, 0.87],
+    }
+    for name, p in expected.items():
+        p = np.array(p)
+        log = np.log(p, where=p > 0, out=np.zeros(3))
+        row = [*p, -p @ log, p @ (log - np.log(truth))]
+        assert numbers(reader, name) == pytest.approx(row, abs=SHOWN), name
+    ring = reader.root.locator(".picture [data-name=uMaxEnt]").bounding_box()
+    centre = ring["x"] + ring["width"] / 2, ring["y"] + ring["height"] / 2
+    assert centre == pytest.approx(reader.pixel(expected["uMaxEnt"]), abs=1)
+
+
+def test_a_drag_past_a_corner_stops_at_it(reader):
+    reader.drag([0.5, 0.25, 0.25], [1.2, -0.1, -0.1])
+    assert reader.table()["uMaxEnt"] == ["1.000", "0.000", "0.000", "0.000", "0.000"]
+    assert reader.table()["program 6"] == ["0.500", "0.000", "0.500", "0.693", "∞"]
+
+
+def test_the_arrow_keys_move_the_truth(reader):
+    reader.root.locator(".picture").press("ArrowDown")
+    reader.settle()
+    first, second, third = numbers(reader, "truth")[:3]
+    assert 0.7 < first < 0.75 and second == third
+
+
+def test_presets_show_two_solutions_and_none(reader):
+    reader.preset("Two solutions")
+    assert reader.table()["uMaxEnt"][:4] == ["0.571", "0.286", "0.143", "0.956"]
+    assert reader.table()["other optimum"][:4] == ["0.143", "0.286", "0.571", "0.956"]
+    reader.tick("second")
+    assert reader.table()["uMaxEnt"] == reader.table()["truth"]
+    reader.preset("No solution")
+    assert reader.table()["uMaxEnt"] == ["–"] * 5
+    assert reader.text(".verdict").startswith("No solution")
+
+
+def test_the_region_grows_as_n_falls(reader):
+    def area():
+        box = reader.root.locator(".picture [data-name='95% region']").bounding_box()
+        return box["width"] * box["height"]
+
+    reader.tick("n_samples")
+    reader.box("n_samples.0", "range").fill("4")
+    reader.settle()
+    assert reader.box("n_samples.0").input_value() == "10000"
+    small = area()
+    reader.type("n_samples.0", "10")
+    assert area() > small
+    assert reader.table()["uMaxEnt"] == reader.table()["uniform"]
+
+
+def test_typing_is_read_or_explained_and_stays_text(reader):
+    reader.type("channel.1", "3/4")
+    assert reader.text("[data-signals=channel]") == "P(y) = (0.925, 0.075)"
+    before = reader.table()
+    reader.type("channel.1", "<b>a</b>")
+    assert "“<b>a</b>” is not a number" in reader.text(".fault")
+    assert reader.table() == before
+    reader.drag([0.5, 0.25, 0.25], [0.6, 0.2, 0.2])
+    assert reader.box("channel.1").input_value() == "0.75"
+    assert reader.text(".fault") == ""

@@ -1,0 +1,150 @@
+// The explorer's controls. All of the mathematics, and the picture itself, come from explorer.py.
+
+const PROBABILITY = { min: 0, max: 1, step: 0.01 };
+const FIELDS = {
+  feature: { label: "Feature φ(w)", min: -3, max: 3, step: 0.1 },
+  channel: { label: "Channel P(y₁|w)", ...PROBABILITY },
+  second: { label: "Second channel", optional: true, ...PROBABILITY },
+  n_samples: { label: "Sample size N", optional: true, min: 0, max: 5, step: 0.05, log: true },
+};
+// How far an arrow key moves the truth, in the picture's units.
+const ARROWS = { ArrowLeft: [-3, 0], ArrowRight: [3, 0], ArrowUp: [0, -3], ArrowDown: [0, 3] };
+
+function control(field, index) {
+  const { label, min, max, step, log } = FIELDS[field];
+  const common = `name="${field}.${index}" aria-label="${label}${log ? "" : `, w${index + 1}`}"`;
+  return `<div class="entry${log ? " wide" : ""}">
+    <input type="text" ${common} spellcheck="false" autocomplete="off">
+    <input type="range" ${common} min="${min}" max="${max}" step="${step}"></div>`;
+}
+
+function controls([field, { label, optional, log }]) {
+  const box = optional ? `<input type="checkbox" name="${field}">` : "";
+  return `<div><label>${box}${label}</label><small data-signals="${field}"></small></div>
+    ${(log ? [0] : [0, 1, 2]).map((index) => control(field, index)).join("")}`;
+}
+
+function render({ model, el }) {
+  const { box, presets } = model.get("view");
+  el.innerHTML = `<div class="simplex-explorer" data-lm-suppress-shortcuts="true">
+    <div class="stage">
+      <svg class="picture" viewBox="${box}" tabindex="0" role="application"
+        aria-label="The simplex. Drag, or use the arrow keys, to move the true distribution."></svg>
+      <div class="key"></div>
+      <p class="verdict" role="status"></p>
+    </div>
+    <div class="panel">
+      <div class="presets">${presets.map((name) => `<button>${name}</button>`).join("")}</div>
+      <div class="controls">
+        <label><input type="checkbox" name="snap">Keep truth in family</label>
+        <i>w₁</i><i>w₂</i><i>w₃</i>
+        ${Object.entries(FIELDS).map(controls).join("")}
+      </div>
+      <p class="fault" role="alert"></p>
+      <table>
+        <thead><tr><th colspan="2"></th><th>p(w₁)</th><th>p(w₂)</th><th>p(w₃)</th>
+          <th title="In nats">entropy</th><th title="KL(p ‖ truth), in nats">error</th></tr></thead>
+        <tbody></tbody>
+      </table>
+    </div></div>`;
+  const root = el.firstChild;
+  const find = (selector) => root.querySelector(selector);
+  const picture = find(".picture");
+
+  // One request at a time. Meanwhile a control's newest value replaces its older ones, so that a
+  // fast drag never builds a queue.
+  const waiting = new Map();
+  let busy = false;
+  function ask(name, value) {
+    waiting.delete(name);
+    waiting.set(name, value);
+    flush();
+  }
+  function flush() {
+    if (!busy && waiting.size) {
+      model.send([...waiting]);
+      waiting.clear();
+      busy = true;
+    }
+    root.setAttribute("aria-busy", busy);
+  }
+
+  function fillControls(editing) {
+    const { values, snap } = model.get("view");
+    for (const input of root.querySelectorAll("input")) {
+      const [field, index] = input.name.split(".");
+      const value = values[field]?.[index];
+      if (input.type === "checkbox") {
+        if (!busy) input.checked = field === "snap" ? snap : Boolean(values[field]);
+        continue;
+      }
+      input.disabled = value === undefined;
+      if (input === editing) continue;
+      if (input.type === "range") input.value = FIELDS[field].log ? Math.log10(value ?? 1e9) : (value ?? 0);
+      else if (input.disabled) input.value = FIELDS[field].log ? "exact" : "";
+      else input.value = FIELDS[field].log ? value : Number(value.toPrecision(6));
+    }
+  }
+
+  function show() {
+    const view = model.get("view");
+    picture.innerHTML = view.picture;
+    find(".key").innerHTML = view.key.map((entry) => `<span>${entry.join("")}</span>`).join("");
+    find("tbody").innerHTML = view.rows.map((row) => `<tr><td>${row.join("<td>")}`).join("");
+    find(".verdict").textContent = view.verdict;
+    find(".fault").textContent = view.fault;
+    for (const note of root.querySelectorAll("[data-signals]")) {
+      note.textContent = view.signals[note.dataset.signals] ?? "";
+    }
+    busy = false;
+    flush();
+    fillControls(document.activeElement);
+    root.dataset.answer = view.answer;
+  }
+
+  function drag(event) {
+    const screen = new DOMPoint(event.clientX, event.clientY);
+    const { x, y } = screen.matrixTransform(picture.getScreenCTM().inverse());
+    ask("truth", [x, y]);
+  }
+  picture.addEventListener("pointerdown", (event) => {
+    if (event.button !== 0) return;
+    picture.setPointerCapture(event.pointerId);
+    drag(event);
+  });
+  picture.addEventListener("pointermove", (event) => {
+    if (picture.hasPointerCapture(event.pointerId)) drag(event);
+  });
+  picture.addEventListener("keydown", (event) => {
+    const step = ARROWS[event.key];
+    if (!step) return;
+    event.preventDefault();
+    const { e, f } = find('.picture [data-name="truth"]').transform.baseVal[0].matrix;
+    const [x, y] = waiting.get("truth") ?? [e, f];
+    ask("truth", [x + step[0], y + step[1]]);
+  });
+
+  // Text is read when it is finished, and sliders as they move.
+  root.addEventListener("change", ({ target }) => {
+    if (target.type === "text") ask(target.name, target.value);
+    if (target.type === "checkbox") ask(target.name, target.checked);
+  });
+  // JupyterLab cancels Enter's default action, so it brings no change event.
+  root.addEventListener("keydown", ({ key, target }) => {
+    if (key === "Enter" && target.type === "text") ask(target.name, target.value);
+  });
+  root.addEventListener("input", ({ target: { type, name, value } }) => {
+    if (type !== "range") return;
+    ask(name, FIELDS[name.split(".")[0]].log ? String(Math.round(10 ** value)) : value);
+  });
+  root.addEventListener("focusout", () => busy || fillControls(null));
+  find(".presets").addEventListener("click", ({ target }) => {
+    if (target.matches("button")) ask("preset", target.textContent);
+  });
+
+  model.on("change:view", show);
+  show();
+  return () => model.off("change:view", show);
+}
+
+export default { render };
