@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, dok_array
 from scipy.sparse.linalg import aslinearoperator
 
 import umaxent as um
@@ -62,11 +62,15 @@ def test_shuffling_every_table_changes_nothing(solver):
     assert fit.inputs.feature_names == ("size",)
 
 
-@pytest.mark.parametrize("form", [np.asarray, csr_array, aslinearoperator])
+@pytest.mark.parametrize("form", [np.asarray, csr_array, dok_array, aslinearoperator])
 def test_a_later_channel_of_any_form_is_reordered(form):
     later = channels.labelled(form(A[:, [1, 2, 0]]), states="vwu")
     seen = [um.Observed(c, probs=A @ P) for c in (TABLE, later)]
     assert_allclose(um.solve(seen).p, P, atol=1e-8)
+
+
+def test_applying_a_channel_aligns_p():
+    assert_allclose(channels.labelled(TABLE) @ pd.Series(P, list("uvw"))[::-1], A @ P)
 
 
 def test_decode_prior_is_aligned():
@@ -201,6 +205,16 @@ def test_a_crosstab_keeps_its_labels_and_its_counts_through_reordering():
     assert_allclose(moved, [[0, 2 / 3], [1, 1 / 3]])
     with pytest.raises(ValueError, match="totals 'All'"):
         channels.from_confusion(pd.crosstab(truth, said, margins=True), truth="rows")
+
+
+def test_calibration_noise_follows_a_reordered_channel():
+    table = pd.DataFrame([[18, 40], [2, 160]], columns=["u", "v"])
+    first = um.Observed(pd.DataFrame(C, columns=["u", "v"]), counts=[5, 5])
+    ends = []
+    for counts in (table, table[["v", "u"]]):
+        second = um.Observed(channels.from_confusion(counts, truth="columns"), counts=[700, 300])
+        ends.append(um.solve([first, second]).interval())
+    assert_allclose(ends[0], ends[1], atol=1e-3)
 
 
 def test_a_fit_and_its_labels_load_no_heavy_library():

@@ -129,7 +129,7 @@ def unpack(name: str, given: Any) -> tuple[Any, Labels, Labels]:
 
     A vector's labels are its columns. Anything else comes back as it is, with no labels.
     """
-    if type(given) is np.ndarray or given is None:
+    if type(given) is np.ndarray or given is None or checks.is_operator(given):
         return given, None, None
     if isinstance(given, list | tuple):
         if not holds_labels(given):

@@ -8,7 +8,7 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array
-from umaxent.labels import Grid, Labels, explicit, names_of
+from umaxent.labels import Grid, Labels, aligned, explicit, names_of
 
 # The most entries that will be built from an operator or by a builder: 1 GB.
 MAX_EXPANDED = 2**27
@@ -29,6 +29,8 @@ class Table:
         return self.matrix.shape
 
     def __matmul__(self, p: Any) -> Any:
+        if np.ndim(p) < 2:
+            p = aligned("p", p, self.states, self.shape[-1], "state", signed=True)
         return self.matrix @ np.asarray(p)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

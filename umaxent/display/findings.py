@@ -17,19 +17,22 @@ from umaxent.labels import Labels
 GLANCE, PATIENT = 2**25, 2**31
 # However small a problem, it costs this much work.
 LEAST_WORK = 2**17
-# The work of one interval against that of a test of fit, and of an operator for each state.
-INTERVAL, OPERATOR = 4, 64
+# The work of one interval against that of a test of fit: with no features, and with a search.
+INTERVAL, SEARCHED_INTERVAL = 4, 16
+# An operator costs about as much as a matrix with so many entries for each state.
+OPERATOR = 64
 # Below these p-values, the model is doubtful, and contradicted.
 DOUBTFUL, CONTRADICTED = 0.05, 0.01
+# A shrunken estimate never reaches 0, but below this part of its prior a state is as good as gone.
+VANISHED = 1e-12
 
-_known: WeakKeyDictionary[Fit, dict[str, Any]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Fit, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class Missing(NamedTuple):
     """Why a display goes without something."""
 
     reason: str
-    skipped: bool = False  # it can be had by asking for it
 
 
 def work(fit: Fit) -> int:
@@ -45,45 +48,41 @@ def work(fit: Fit) -> int:
     return prod(inputs.shape) * max(entries * n_parameters, LEAST_WORK)
 
 
-def attempt(compute: Callable[[], Any], affordable: bool, call: str) -> Any:
-    if not affordable:
-        return Missing(f"skipped at this size; ask for {call}", skipped=True)
-    try:
-        return compute()
-    except (ValueError, ConvergenceError) as error:
-        return Missing(str(error))
+def attempt(fit: Fit, key: Any, compute: Callable[[], Any], affordable: bool, call: str) -> Any:
+    """Return what `compute` gives, or `Missing`. Once found, it shows in every display."""
+    known = _known.setdefault(fit, {})
+    if key not in known and affordable:
+        try:
+            known[key] = compute()
+        except (ValueError, ConvergenceError) as error:
+            known[key] = Missing(str(error))
+    return known.get(key, Missing(f"skipped at this size; ask for fit.{call}"))
 
 
 def diagnostic(fit: Fit, name: str, budget: int) -> Any:
-    """Return this attribute of the fit, or `Missing`. Once found, it shows in every display."""
-    known = _known.setdefault(fit, {})
-    if name not in known:
-        cached = {"p_value": "_goodness"}.get(name, name) in vars(fit)
-        affordable = cached or work(fit) <= budget
-        value = attempt(lambda: getattr(fit, name), affordable, f"fit.{name}")
-        if not affordable:
-            return value
-        known[name] = value
-    return known[name]
+    """Return this attribute of the fit, or `Missing`."""
+    cached = {"p_value": "_goodness"}.get(name, name) in vars(fit)
+    return attempt(fit, name, lambda: getattr(fit, name), cached or work(fit) <= budget, name)
 
 
 def intervals(fit: Fit, states: Array, level: float, budget: int) -> Array | Missing:
     """Return the intervals of these states, of shape (..., len(states), 2)."""
-    n_states = fit.inputs.prior.shape[-1]
-
-    def compute() -> Array:
-        return fit.interval(level, of=states[:, None] == np.arange(n_states)) + 0.0
-
     if not np.any(fit.ok):
         return Missing("there is no solution")
-    return attempt(compute, INTERVAL * work(fit) * len(states) <= budget, "fit.interval()")
+
+    def compute() -> Array:
+        return fit.interval(level, of=states[:, None] == np.arange(fit.p.shape[-1])) + 0.0
+
+    each = work(fit) * (INTERVAL if fit.inputs.features is None else SEARCHED_INTERVAL)
+    key = level, states.tobytes()
+    return attempt(fit, key, compute, each * len(states) <= budget, "interval()")
 
 
 def weight_errors(fit: Fit, budget: int) -> Array | Missing:
     if not has_counts(fit) or fit.inputs.features is None or not np.any(fit.ok):
         return Missing("standard errors need counts, features and a solution")
-    call = 'fit.standard_errors("weights")'
-    return attempt(lambda: fit.standard_errors("weights"), work(fit) <= budget, call)
+    call = 'standard_errors("weights")'
+    return attempt(fit, call, lambda: fit.standard_errors("weights"), work(fit) <= budget, call)
 
 
 def check_level(level: Any) -> None:
@@ -126,7 +125,10 @@ def warnings_of(fit: Fit, budget: int) -> list[str]:
         warn("NOT IDENTIFIED", ok & np.equal(np.ravel(identified), False), text)
     warn("TIED", ok & found.tied, "another distribution is just as good; see fit.alternatives.")
     text = "some states have probability 0, a limit where standard errors do not apply."
-    warn("BOUNDARY", ok & found.boundary, text)
+    edge = found.boundary
+    if fit.inputs.features is None:
+        edge = edge | (found.p < VANISHED * fit.inputs.flat(fit.inputs.prior)).any(axis=-1)
+    warn("BOUNDARY", ok & edge, text)
     for what, answer in (("the fit to the counts", p_value), ("identification", identified)):
         if isinstance(answer, Missing):
             lines.append(f"NOT CHECKED: {what} ({answer.reason}).")
