@@ -15,6 +15,7 @@ from umaxent.core.shrinkage import solve_auto
 from umaxent.fit import Fit, checked
 from umaxent.inputs import gather
 from umaxent.observed import Observed
+from umaxent.progress import progress_bar
 
 REGIONS = {"chi2": counts.chi_squared, "g": counts.deviance}
 LIKELIHOODS = {"auto": solve_auto, "ml": counts.solve_ml}
@@ -30,6 +31,7 @@ def solve(
     solver: Literal["newton", "slsqp"] = "newton",
     check: bool = True,
     rng: Any = 0,
+    progress: bool = True,
 ) -> Fit:
     """Find the most entropic distribution of a family that explains the signals (program 7).
 
@@ -62,6 +64,8 @@ def solve(
         Whether a failure raises. If not, it is marked in `fit.ok` and `fit.status`.
     rng : int or numpy.random.Generator
         Seeds the restarts.
+    progress : bool
+        Whether a solve that lasts more than a few seconds counts its steps on standard error.
 
     Raises
     ------
@@ -91,7 +95,8 @@ def solve(
         )
     seed = checks.seed_of(rng)
     run = solve_by_slsqp if solver == "slsqp" else solve_by_newton
-    solution = inputs.map(partial(run, method=name, p_value=p_value, seed=seed))
+    with progress_bar(progress):
+        solution = inputs.map(partial(run, method=name, p_value=p_value, seed=seed))
     return checked(Fit(name, inputs, solution, seed), check, explain_infeasible)
 
 

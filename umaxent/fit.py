@@ -9,6 +9,7 @@ import numpy as np
 from umaxent import checks
 from umaxent.core.batch import Array
 from umaxent.core.identify import identify
+from umaxent.core.model import wide_family
 from umaxent.core.problem import Problem, Solution, log
 from umaxent.core.reduce import feature_weights
 from umaxent.inputs import Inputs
@@ -271,6 +272,8 @@ def checked(fit: Fit, check: bool, explain: Any) -> Fit:
 def weights_of(problem: Problem, tilt: Array) -> Array:
     if problem.features is None:
         return tilt[:, :0]
+    if wide := wide_family(problem):
+        return wide.weights(tilt)
     return feature_weights(problem.features, problem.prior > 0, tilt)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array
+from umaxent.core.model import ENTRIES
 from umaxent.core.problem import Problem, Source
 from umaxent.features import as_features
 from umaxent.labels import Labels, aligned, shared
@@ -18,6 +19,8 @@ T = TypeVar("T")
 # A chunk holds about this many entries of channels and features. Its working arrays then stay in
 # the processor's cache, and memory is bounded however large the batch.
 CHUNK_ENTRIES = 2**17
+# Each Newton step factorises a matrix with a row for each feature.
+MAX_FEATURES = 2000
 
 
 class Inputs(NamedTuple):
@@ -118,7 +121,7 @@ def assemble(
     states = shared(labels, n_states)
     if len(seen) > 1 or states is not None:
         seen = tuple(one.ordered(states, n_states, f"channel {i}") for i, one in enumerate(seen))
-    features = table.ordered(states, n_states) if table else None
+    features = sized(table.ordered(states, n_states)) if table else None
     prior = checks.prior_of(aligned("prior", prior, states, n_states, "state"), n_states)
     shapes = [("prior", prior.shape[:-1])] + [(k, v.shape[:-1]) for k, v in others.items()]
     if features is not None:
@@ -135,6 +138,18 @@ def assemble(
         listed = ", ".join(f"{name} {shape}" for name, shape in batches)
         raise ValueError(f"the leading (batch) axes do not broadcast: {listed}") from None
     return Inputs(seen, features, prior, shape, states, table.names if table else None)
+
+
+def sized(features: Any) -> Any:
+    """Refuse too many features, and expand sparse ones that are small enough to be faster so."""
+    n_features, n_states = features.shape[-2:]
+    if n_features > MAX_FEATURES:
+        raise ValueError(
+            f"{n_features:,} features is past the limit of {MAX_FEATURES:,}. Use fewer, or "
+            "pass features=None, which allows any distribution"
+        )
+    small = checks.is_operator(features) and n_features * n_states <= ENTRIES
+    return features.toarray() if small else features
 
 
 def check_possible(seen: Observed, prior: Array, which: str) -> None:

@@ -161,7 +161,7 @@ def joint_matrices(a: Any, b: Any) -> Array:
 
 def product_matrices(*factors: Any) -> Any:
     if all(factor.ndim == 2 for factor in factors):
-        from umaxent.operators import Kronecker
+        from umaxent.core.operators import Kronecker
 
         return Kronecker(factors)
 

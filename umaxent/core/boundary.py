@@ -3,9 +3,10 @@
 import numpy as np
 
 from umaxent.core.batch import Array, take
-from umaxent.core.family import centre
+from umaxent.core.family import Family, LogLinear, centre
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import span_of
+from umaxent.core.wide import Wide
 
 # An iterate that runs off to infinity stops with about 1e-11 on the states that it is leaving.
 VANISHING = 1e-9
@@ -13,19 +14,22 @@ VANISHING = 1e-9
 FLAT = 1e-6
 
 
-def take_limits(problem: Problem, solution: Solution, basis: Array | None) -> Solution:
+def take_limits(problem: Problem, solution: Solution, family: Family | Array) -> Solution:
     """Set p to zero on the states that it is leaving, where the family has such a limit.
 
-    `basis` spans the tilts, or is None if any tilt is allowed. A state that is merely improbable
+    `family` may be given by rows that span its tilts. A state that is merely improbable
     keeps its probability, and so does one that is needed to explain a signal.
     """
-    vanishing = (solution.p < VANISHING) & (problem.prior > 0)
-    if not vanishing.any():
+    vanishing = (solution.p < VANISHING * min(1, 100 / solution.p.shape[-1])) & (problem.prior > 0)
+    if not vanishing.any() or isinstance(family, Wide):
         return solution
     rows = np.flatnonzero(vanishing.any(axis=-1) & solution.feasible)
     part, p, vanishing = take((problem, solution.p, vanishing), rows)
-    if basis is not None:
-        vanishing &= receding(basis[rows], solution.tilt[rows], p >= VANISHING, part.prior > 0)
+    basis = family.basis if isinstance(family, LogLinear) else family
+    if isinstance(basis, np.ndarray):
+        vanishing &= receding(
+            basis[rows], solution.tilt[rows], ~vanishing & (p > 0), part.prior > 0
+        )
     limit = np.where(vanishing, 0, p)
     limit /= limit.sum(axis=-1, keepdims=True)
     residual = part.residual(limit)

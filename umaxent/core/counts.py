@@ -12,8 +12,9 @@ from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import Rows, stack_rows
-from umaxent.core.search import Landscape, search
+from umaxent.core.search import Landscape, search, search_wide
 from umaxent.core.terms import EDGE, Deviance, Misfit, Region, Squares, Term
+from umaxent.core.wide import Wide
 
 # Beside exact channels the likelihood's weight stays below this, so that they prevail over it.
 BESIDE_EXACT = 1e-4 * RIGID
@@ -48,9 +49,14 @@ def deviance(problem: Problem) -> Statistic:
             frequencies.append(detected)
             totals.append(-total / detected)
             total = total / detected
+        if not isinstance(channel, np.ndarray) and 2 * np.count_nonzero(counts) < counts.size:
+            from umaxent.core.operators import pool_others
+
+            seen = np.flatnonzero(counts)
+            channel, frequency = pool_others(channel, seen), np.append(frequency[:, seen], [[0]], 1)
         blocks.append(channel)
         frequencies.append(frequency)
-        totals.append(np.broadcast_to(total, counts.shape))
+        totals.append(np.broadcast_to(total, frequency.shape))
     size = sum(source.values.sum(axis=-1) for source in problem.sampled)
     share = np.concatenate(totals, axis=-1) / size[:, None]
     return Statistic(
@@ -124,6 +130,13 @@ def likelihood_term(problem: Problem, penalty: Array | float) -> tuple[Term, Arr
 def solve_penalised(problem: Problem, model: Model, penalty: Array | float, seed: int) -> Solution:
     """Maximise loglik − penalty · KL(p ‖ prior)."""
     term, penalty = likelihood_term(problem, penalty)
+    if isinstance(model.family, Wide) and model.exact is None:
+        optima = search_wide(
+            Entropic(model.family, model.log_prior, (term,)), term.limit * penalty, seed
+        )
+        return solution_of(optima, model.landscape.convex, RIVAL / penalty)._replace(
+            penalty=penalty
+        )
     return optimise(problem, model, term, RIVAL / penalty, seed)._replace(penalty=penalty)
 
 
@@ -131,7 +144,7 @@ def solve_ml(problem: Problem, seed: int) -> Solution:
     """Maximise the likelihood. A vanishing weight on the entropy breaks its ties."""
     model = model_of(problem)
     solution = solve_penalised(problem, model, 0.0, seed)
-    return take_limits(problem, solution._replace(penalty=0 * solution.penalty), model.basis)
+    return take_limits(problem, solution._replace(penalty=0 * solution.penalty), model.family)
 
 
 def optimise(

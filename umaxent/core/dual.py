@@ -8,13 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from umaxent.core import quasi_newton
 from umaxent.core.batch import Array
 from umaxent.core.family import normalise, within_reach
 from umaxent.core.newton import minimise, solve_linear
+from umaxent.core.progress import tick
+from umaxent.core.rows import Rows
 
 # Keeps the dual bounded when the constraints can be met only in the limit, or not at all.
 # Feasible constraints are then missed by about this much times the weights.
 LEAST_RIDGE = 1e-14
+# L-BFGS's promised decrease is about the squared relative error of the signals.
+LEAST_PROMISE, MAX_ITERATIONS = 1e-20, 2000
 
 
 class DualPoint(NamedTuple):
@@ -62,3 +67,31 @@ def solve_dual(
     x = np.zeros(rows.shape[:2])
     dual = Dual(rows, log_prior, x + ridge + LEAST_RIDGE)
     return minimise(dual, dual.at(x, np.zeros(log_prior.shape)))
+
+
+def solve_large_dual(
+    rows: Rows, scale: Array | float, log_prior: Array
+) -> tuple[Array, Array, Array]:
+    """Solve one problem by L-BFGS, with `scale` as the inverse Hessian's diagonal.
+
+    Return p, its tilt, and whether the dual has proved that no solution exists.
+    """
+    # No distribution is further from the prior than a point mass on its least likely state.
+    floor = log_prior[log_prior > -np.inf].min() - 1
+
+    def function(x: Array) -> tuple[float, Array]:
+        tick()
+        p, log_total = normalise(log_prior, rows.transpose(x))
+        value = log_total.item()
+        return max(value, floor), rows.apply(p) * (value > floor)
+
+    found = quasi_newton.minimise(
+        function,
+        np.zeros_like(rows.apply(np.exp(log_prior))),
+        lambda step, x: lambda gradient: scale * gradient,
+        tolerance=LEAST_PROMISE,
+        max_iterations=MAX_ITERATIONS,
+    )
+    tilt = rows.transpose(found.x)
+    p, log_total = normalise(log_prior, tilt)
+    return p, tilt - log_total, np.array([found.value <= floor])

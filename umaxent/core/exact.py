@@ -4,8 +4,8 @@ import numpy as np
 
 from umaxent.core.batch import Array, put, take
 from umaxent.core.boundary import take_limits
-from umaxent.core.dual import solve_dual
-from umaxent.core.family import centre
+from umaxent.core.dual import solve_dual, solve_large_dual
+from umaxent.core.family import Family, centre
 from umaxent.core.model import Model, model_of, solution_of
 from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic
@@ -23,18 +23,25 @@ def solve_exact(problem: Problem, seed: int) -> Solution:
     """Solve with the exact sources of `problem`, ignoring any others."""
     problem = problem._replace(sampled=())
     model = model_of(problem)
-    basis = model.basis
-    if problem.features is None and model.exact and isinstance(model.exact.rows, Dense):
+    family: Family | Array = model.family
+    assert model.exact is not None
+    if problem.features is None and isinstance(model.exact.rows, Dense):
         # Program 6's answer lies in the family whose features are the channel's rows.
-        basis = model.exact.rows.matrix
-        point = solve_dual(basis, model.log_prior)[0]
+        family = model.exact.rows.matrix
+        point = solve_dual(family, model.log_prior)[0]
         solution = Solution.of(point.p, point.tilt, optimal=True)
+    elif problem.features is None:
+        p, tilt, ended = solve_large_dual(model.exact.rows, model.exact.scale, model.log_prior)
+        solution = Solution.of(p, tilt, optimal=True).measured(problem)
+        # Infeasibility is claimed only when the dual proves it.
+        undecided = ~solution.feasible & ~ended
+        return solution._replace(feasible=solution.feasible | undecided, converged=~undecided)
     else:
         objective = Entropic(model.family, model.log_prior, (*model.exact_terms(),))
         solution = solution_of(search(objective, model.landscape, seed), model.landscape.unique)
         if model.span is not None:
             solution.optimal[...] |= solves_program_6(model, solution, problem.prior > 0)
-    return take_limits(problem, measure(problem, model, solution), basis)
+    return take_limits(problem, measure(problem, model, solution), family)
 
 
 def solves_program_6(model: Model, solution: Solution, support: Array) -> Array:

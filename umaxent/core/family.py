@@ -20,6 +20,8 @@ Curvatures = Sequence[tuple[Rows, Curvature]]
 # One step may change log p by REACH, plus this part of its depth below 0. Longer steps overshoot
 # onto plateaus where the gradient vanishes; but far tails must be able to move far.
 REACH, REACH_PER_DEPTH = 1.3, 0.3
+# Without this cap a tilt could grow geometrically, until its rounding took it out of the family.
+MAX_DEPTH = 1e5
 # Damping also acts on this much mass spread evenly, so that it restrains improbable states too.
 EVEN_MASS = 0.03
 # Below this part of an even share, a state's negative curvature is ignored. Newton's step would
@@ -45,7 +47,7 @@ def centre(values: Array, p: Array) -> Array:
 
 def within_reach(change: Array, log_p: Array) -> Array:
     """Return the fraction, of shape (n, 1), of a change in log p that one step may take."""
-    stretch = np.abs(change) / (REACH - REACH_PER_DEPTH * log_p)
+    stretch = np.abs(change) / (REACH - REACH_PER_DEPTH * np.maximum(log_p, -MAX_DEPTH))
     return 1 / np.maximum.reduce(stretch, axis=-1, keepdims=True, initial=1.0)
 
 
@@ -60,11 +62,28 @@ def whiten(centred: Array, p: Array) -> Array:
     """Recombine centred rows so that their covariance under p is the identity, where it can be."""
     covariance = (centred * p[:, None]) @ centred.mT
     np.einsum("nii->ni", covariance)[...] *= 1 + 1e-13
-    np.einsum("nii->ni", covariance)[...] += 1e-20
+    np.einsum("nii->ni", covariance)[...] += 1e-18
     return np.linalg.inv(np.linalg.cholesky(covariance)) @ centred
 
 
+def local_model(
+    centred: Array, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
+) -> tuple[Array, Array]:
+    """Return the gradient and the Hessian in the weights of `centred` rows."""
+    motion = centred * p[:, None]
+    hessian = (centred * diagonal[:, None]) @ centred.mT
+    for rows, curvature in curvatures:
+        jacobian = rows.apply_each(motion)
+        hessian += curvature.times(jacobian) @ jacobian.mT
+    return np.matvec(motion, gradient), hessian
+
+
 class Family(Protocol):
+    def quadratic(
+        self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
+    ) -> tuple[Array, Array]:
+        """Return the gradient and the Hessian, in coordinates that depend on p alone."""
+
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
@@ -94,16 +113,24 @@ class LogLinear(NamedTuple):
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
+        centred = self.centred(p)
+        slope, hessian = local_model(
+            centred, p, gradient, damped_diagonal(p, bend, damping), curvatures
+        )
+        return -np.vecmat(solve_linear(hessian + self.idle, slope), centred)
+
+    def quadratic(
+        self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
+    ) -> tuple[Array, Array]:
+        return local_model(self.centred(p), p, gradient, diagonal, curvatures)
+
+    def centred(self, p: Array) -> Array:
+        """Return a basis with mean zero under p."""
         centred = self.basis - np.matvec(self.basis, p)[..., None]
         # A direction that moves only faint states would drown in the rounding of a stiff term.
         if len(faint := np.flatnonzero(np.minimum.reduce(p, axis=-1) < FAINT / p.shape[-1])):
             centred[faint] = whiten(centred[faint], p[faint])
-        motion = centred * p[:, None]
-        hessian = (centred * damped_diagonal(p, bend, damping)[:, None]) @ centred.mT + self.idle
-        for rows, curvature in curvatures:
-            jacobian = rows.apply_each(motion)
-            hessian += curvature.times(jacobian) @ jacobian.mT
-        return -np.vecmat(solve_linear(hessian, np.matvec(motion, gradient)), centred)
+        return centred
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
         fraction = within_reach(change, log_p)

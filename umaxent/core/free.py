@@ -5,12 +5,11 @@ underflowed still gets a true step and can come back.
 """
 
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import Curvatures, centre
+from umaxent.core.family import Curvatures, centre, local_model
 from umaxent.core.newton import solve_linear
 
 # Past this many states, conjugate gradients beat a factorisation, and need no square matrix.
@@ -19,9 +18,18 @@ DENSE_STATES = 256
 FORCING, MAX_PRODUCTS = 0.03, 300
 # An improbable state may jump straight to this part of an even share, and climbs from there.
 REVIVAL = 1e-3
+# A state that a step would make negative keeps this part of its mass.
+LEAST_FACTOR = 0.01
 
 
-class Free(NamedTuple):
+class Free:
+    """Steps are straight lines in p, along which the signals change just as Newton intended."""
+
+    def quadratic(
+        self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
+    ) -> tuple[Array, Array]:
+        return local_model(np.eye(p.shape[-1]) - p[..., None], p, gradient, diagonal, curvatures)
+
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
@@ -29,13 +37,33 @@ class Free(NamedTuple):
         change = respond(p, np.maximum(bend, 1), curvatures, centre(gradient, p)[:, None])
         return change[:, 0] / (-1 - damping[:, None])
 
-    def restrain(self, change: Array, log_p: Array) -> tuple[Array, float]:
-        # The step is linear in p, so a large rise is taken as a factor, not as an exponent.
-        revival = np.log(REVIVAL / log_p.shape[-1]) - log_p
-        return np.minimum(change, np.maximum(1 + np.log(np.maximum(change, 1)), revival)), 1.0
+    def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array | float]:
+        taken = np.log(np.maximum(1 + change, LEAST_FACTOR))
+        return np.where(change > 0, np.maximum(taken, revival(change, log_p)), taken), 1.0
 
     def project(self, tilts: Array) -> Array:
         return tilts
+
+
+class Interior(Free):
+    """For use behind a barrier: a step that would reach zero anywhere is shortened everywhere."""
+
+    def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
+        fall = -change.min(axis=-1, keepdims=True, where=log_p > -np.inf, initial=0)
+        fraction = 1 / np.maximum(fall / (1 - LEAST_FACTOR), 1)
+        return np.log(np.maximum(1 + fraction * change, LEAST_FACTOR)), fraction
+
+
+class Exponential(Free):
+    """Steps are straight lines in log p, so the tilt stays a combination of the channel's rows."""
+
+    def restrain(self, change: Array, log_p: Array) -> tuple[Array, float]:
+        rise = 1 + np.log(np.maximum(change, 1))
+        return np.minimum(change, np.maximum(rise, revival(change, log_p))), 1.0
+
+
+def revival(change: Array, log_p: Array) -> Array:
+    return np.minimum(change, np.log(REVIVAL / log_p.shape[-1]) - log_p)
 
 
 def respond(p: Array, diagonal: Array, curvatures: Curvatures, forces: Array) -> Array:

@@ -6,6 +6,7 @@ from umaxent.core.batch import Array, take
 from umaxent.core.model import fixes_moments, model_of
 from umaxent.core.problem import Problem
 from umaxent.core.reduce import CHANNEL_RANK, span_of
+from umaxent.core.wide import Wide
 
 # Signals this close are the same signals. Optima are found far more precisely.
 SAME_SIGNALS = 1e-7
@@ -23,35 +24,37 @@ def identify(problem: Problem, p: Array, alternatives: Array) -> Array:
         return np.full(len(p), True, dtype=object)
     restated = problem._replace(exact=tuple(sources), sampled=())
     model = model_of(restated)
-    if model.span is not None:
-        # Near p, on its own support: how many ways are there to move, and how many show?
-        support = p > 0
-        seen = span_of(model.span.leading(CHANNEL_RANK), support)
-        n_seen = n_moved = seen.rank(REGULAR)
-        n_free = support.sum(axis=-1) - 1
-        if model.basis is None:
-            pinned = n_seen >= n_free
-        else:
-            free = span_of(model.basis, support)
-            n_free = free.rank(REGULAR)
-            n_moved = np.where(
-                model.landscape.convex,
-                n_seen,
-                jacobian_rank(seen.leading(REGULAR), free.leading(REGULAR), p),
-            )
-            pinned = fixes_moments(model.span, model.basis) | (
-                model.landscape.convex & (n_seen >= n_free)
-            )
+    if model.span is not None and not isinstance(model.family, Wide):
+        seen = model.span.leading(CHANNEL_RANK)
+        n_seen, n_free = freedom(seen, model.basis, p > 0)
+        n_moved = n_seen
+        if model.basis is not None:
+            shown, free = (span_of(rows, p > 0).leading(REGULAR) for rows in (seen, model.basis))
+            curved = jacobian_rank(shown, free, p)
+            n_moved = np.where(model.landscape.convex, n_seen, curved)
         # At a regular point, the implicit function theorem gives a curve of solutions.
         verdict[(n_moved == n_seen) & (n_seen < n_free)] = False
-        # In a convex family the most entropic solution has the widest support of any.
-        verdict[pinned] = True
+        # In a convex family p is pinned if the signals see every move among the possible states.
+        # Only a signal that never occurs proves a state impossible: p may just be tiny there.
+        possible = problem.prior > 0
+        for source in sources:
+            possible = possible & (np.vecmat(source.values == 0, source.channel) == 0)
+        n_seen, n_free = freedom(seen, model.basis, possible)
+        verdict[model.landscape.convex & (n_seen >= n_free)] = True
+        if model.basis is not None:
+            verdict[fixes_moments(model.span, model.basis)] = True
     for row, others in enumerate(alternatives):
         if len(others) and verdict[row] is None:
             same = take(restated, np.full(len(others), row)).residual(others) < SAME_SIGNALS
             if same.any():
                 verdict[row] = False
     return verdict
+
+
+def freedom(seen: Array, basis: Array | None, support: Array) -> tuple[Array, Array]:
+    """Count the ways to move on a support that the signals show, and that the family allows."""
+    n_free = support.sum(axis=-1) - 1 if basis is None else span_of(basis, support).rank(REGULAR)
+    return span_of(seen, support).rank(REGULAR), n_free
 
 
 def jacobian_rank(seen: Array, free: Array, p: Array) -> Array:

@@ -1,5 +1,6 @@
 """From a problem to its family and exact constraints, and from optima back to a solution."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,20 @@ from umaxent.core.free import Free
 from umaxent.core.objective import RIGID
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import CHANNEL_RANK, Span, Twins, log_linear, span_of, well_scaled
-from umaxent.core.rows import Dense, Rows, stack_rows
+from umaxent.core.rows import Dense, Rows, Shared, stack_rows
 from umaxent.core.search import Landscape, Optima
 from umaxent.core.terms import Squares, Term
+from umaxent.core.wide import Wide
 
 # Optima whose scores are this close are tied.
 TIE = 1e-8
 # A basis this close to the span of a channel lies in it.
 INSIDE = 1e-6
+# Features with more entries than this are used as they stand. Exact constraints gain more from a
+# basis: it keeps their conditioning, and it gives the proofs.
+ENTRIES, EXACT_ENTRIES = 2**19, 2**22
+# Constraints whose SVD would take more operations than this, a few seconds, are used as they stand.
+MAX_SVD = 1e10
 
 
 class Constraint(NamedTuple):
@@ -50,15 +57,28 @@ class Model(NamedTuple):
         return [Term(rows, Squares(target, scale, tolerance + give), limit)]
 
 
+def wide_family(problem: Problem) -> Wide | None:
+    """Return the family as it stands, if its features are too large to make a basis of."""
+    features = problem.features
+    if features is None or not isinstance(features, np.ndarray):
+        return None if features is None else Wide(features)
+    limit = EXACT_ENTRIES if problem.exact else ENTRIES
+    return Wide(features[0]) if prod(features.shape[1:]) > limit else None
+
+
 def model_of(problem: Problem) -> Model:
     """Choose coordinates for the family and the exact sources, and see what is provably convex."""
     support, log_prior = problem.prior > 0, problem.log_prior
     blocks = [source.constraint(source.values) for source in problem.exact]
     rows = stack_rows(blocks) if blocks else None
     matrix = rows.matrix if isinstance(rows, Dense) else None
+    if matrix is not None and min(matrix.shape[1:]) * prod(matrix.shape[1:]) > MAX_SVD:
+        rows, matrix = Shared((matrix[0],)), None
     family: Family = Free()
-    linear = np.ones(len(support), dtype=bool)
-    if problem.features is not None:
+    linear = np.full(len(support), problem.features is None)
+    if wide := wide_family(problem):
+        family = wide
+    elif problem.features is not None:
         family = log_linear(problem.features, support)
         twins = Twins.of(problem.features, problem.prior)
         # With a weight for each group of twins but one, the family is the simplex over the groups.

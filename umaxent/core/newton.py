@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from umaxent.core.batch import Array, put, take
+from umaxent.core.progress import tick
 
 P = TypeVar("P", bound=Any)
 
@@ -53,6 +54,7 @@ def minimise(objective: Objective[P], point: P, *, max_steps: Array | int = 100)
     # A wild trial may overflow. Its value is then not finite, and it is refused.
     with np.errstate(all="ignore"):
         for step in range(1, np.max(max_steps) + 1):
+            tick()
             trial, length = objective.propose(point, damping)
             rise, noise = trial.value - point.value, ROUNDING * np.abs(point.value)
             still = (length < CONVERGED) | ((length < STALLED) & (np.abs(rise) <= noise))

@@ -15,6 +15,8 @@ DECREASE, FLATTENING = 1e-4, 0.9
 MAX_TRIALS = 40
 # Values that differ by less than this, relatively, cannot be ordered; slopes still can.
 ROUNDING = 1e-14
+# A run much longer than this is creeping, and one step's promise is a small part of what is left.
+SLOW = 30
 
 
 class Descent(NamedTuple):
@@ -54,6 +56,7 @@ def minimise(
     tolerance, relative
         Stop when the next step promises a decrease of at most `tolerance + relative * |value|`.
         The promise is only as good as the preconditioner, so ask for less than you can accept.
+        For that reason `relative` tightens as a run grows long.
     memory
         How many steps are remembered, at two arrays each.
     callback
@@ -76,7 +79,7 @@ def minimise(
             precondition = fresh
         direction = _direction(gradient, history, precondition)
         slope = float(np.vdot(gradient, direction))
-        if abs(slope) / 2 <= tolerance + relative * abs(value):
+        if abs(slope) / 2 <= tolerance + relative * abs(value) / (1 + (iteration / SLOW) ** 2):
             return Descent(x, value, gradient, iteration, True)
         if iteration == max_iterations:
             break

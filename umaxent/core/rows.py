@@ -56,7 +56,26 @@ class Shared:
         return np.transpose(total)
 
 
-Rows = Dense | Shared
+class Identity(NamedTuple):
+    """The map that shows each state as itself."""
+
+    n_states: int
+
+    @property
+    def columns(self) -> Array:
+        return np.eye(self.n_states)[None]
+
+    def apply(self, p: Array) -> Array:
+        return p
+
+    def apply_each(self, stack: Array) -> Array:
+        return stack
+
+    def transpose(self, v: Array) -> Array:
+        return v
+
+
+Rows = Dense | Shared | Identity
 
 
 def stack_rows(blocks: Sequence[Any]) -> Rows:

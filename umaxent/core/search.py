@@ -5,8 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array, n_entries, put, take
-from umaxent.core.newton import ROUNDING, minimise
+from umaxent.core.family import LogLinear, normalise, within_reach
+from umaxent.core.free import Free, Interior
+from umaxent.core.newton import CONVERGED, ROUNDING, minimise
 from umaxent.core.objective import RIGID, SOFT, Entropic, Point
+from umaxent.core.rows import Identity
+from umaxent.core.terms import Deviance, Term
+from umaxent.core.wide import Wide, descend
 
 
 class Round(NamedTuple):
@@ -38,7 +43,12 @@ QUORUM, TAME = 3, (1, 2, 4, 0)
 # Most starts end within FIRST_STEPS. One that may still win is softened, to get out of any narrow
 # valley, and given more steps: many more if it is its problem's only hope.
 FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 30, 150, 1e3
-LEAPS, LEAP_STIFFNESS = 12, 1e9
+LEAPS = 15
+# With a wide family, each start costs a pass over this many features' entries, at most, in all.
+# The first is just off the prior, which may be a saddle.
+WIDE_SPREADS, WIDE_ENTRIES = (0.1, 0.5, 1.0, 1.0, 2.0), 2**23
+# Those starts stop this near their maximum log-likelihood, since a second fit always follows.
+ROUGHLY = 1e-3
 # Optima closer than this, in total variation, are one. At a double root p has only half its digits.
 SAME_POINT = 1e-4
 MAX_OPTIMA = 8
@@ -88,7 +98,7 @@ def search(
     n, n_states = objective.log_prior.shape
     rng = np.random.default_rng(seed)
     entries = n_states + n_entries(objective) // n
-    optima, pending = Optima.empty(n, MAX_OPTIMA, n_states), np.arange(n)
+    optima, pending = Optima.empty(n, n_places(n_states), n_states), np.arange(n)
     for stage, starts in enumerate(ROUNDS[:rounds]):
         count = len(starts.spread)
         together = MAX_ENTRIES // (count * entries)
@@ -107,6 +117,28 @@ def search(
             put(optima, rows, distinct(join(take(optima, rows), ends) if stage else ends))
         pending = pending[~settled(optima, landscape, stage)[pending]]
     return optima
+
+
+def search_wide(objective: Entropic, size: Array, seed: int) -> Optima:
+    """Search one penalised likelihood of `size` counts by L-BFGS, from a few starts if cheap."""
+    assert isinstance(objective.family, Wide)
+    (term,), rng = objective.terms, np.random.default_rng(seed)
+    features = objective.family.features
+    soft = objective._replace(terms=(term._replace(limit=np.minimum(term.limit, size)),))
+    spreads = WIDE_SPREADS[: max(1, WIDE_ENTRIES // features.size)]
+    # A few states show each feature's scale well enough for a random start.
+    some = features[:, rng.integers(features.shape[1], size=1000)]
+    scale = np.std(some if isinstance(some, np.ndarray) else some.toarray(), axis=1)
+    scale = np.where(scale > 1e-12 * abs(some).max(), scale, np.inf) * np.sqrt(len(scale))
+    ends = Optima.empty(1, len(spreads), features.shape[1])
+    for start, spread in enumerate(spreads):
+        with np.errstate(all="ignore"):
+            tilt = (spread * rng.standard_normal(len(scale)) / scale @ features)[None]
+            point, converged = descend(soft, tilt, rng, ROUGHLY)
+            if term.limit > size:  # Only Newton's steps can feel so slight a pull of the entropy.
+                point, converged = minimise(objective, objective.at(point.tilt, 1e3 * size))
+            put(ends, (slice(None), start), judge(objective, point, converged))
+    return distinct(ends)
 
 
 def settled(found: Optima, landscape: Landscape, stage: int) -> Array:
@@ -153,7 +185,10 @@ def explore(
     hopeful, best = record()
     if len(rows := np.flatnonzero(hopeful & ~converged)):
         part = take(objective, rows)
-        again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], SOFTENED))
+        if isinstance(part.family, Free):
+            again = through_interior(part)
+        else:
+            again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], SOFTENED))
         only_hope = (best == np.inf) & (start == ends.score.argmin(axis=1)[problem])
         budget = np.where(only_hope[rows], LAST_STEPS, MORE_STEPS)
         put((point, converged), rows, minimise(part, again, max_steps=budget))
@@ -168,21 +203,41 @@ def explore(
     return ends
 
 
+def through_interior(objective: Entropic) -> Point:
+    """Follow the path again from the prior, behind a logarithmic barrier.
+
+    With no features and an ill-conditioned channel, the optimum has many zeros. The entropy lets a
+    state drop out abruptly, and steps founder on that; behind a barrier it fades.
+    """
+    prior = np.exp(objective.log_prior)
+    barrier = Term(
+        Identity(prior.shape[-1]), Deviance(prior, np.ones_like(prior)), np.ones(len(prior))
+    )
+    barred = Entropic(Interior(), objective.log_prior, (*objective.terms, barrier))
+    point = minimise(barred, barred.at(np.zeros_like(prior), SOFT), max_steps=LAST_STEPS)[0]
+    return objective.at(point.tilt, point.stiffness, point.multipliers[:-1])
+
+
 def leap(objective: Entropic, tilt: Array) -> Point:
     """Take Gauss-Newton steps toward a root, ignoring the entropy and refusing none.
 
     Where the signals hardly vary in some direction of the family, the residual has long flat
     valleys. Descent crawls along them and the entropy holds it back, but these steps cross them.
     """
-    terms = tuple(term._replace(limit=term.limit * LEAP_STIFFNESS) for term in objective.terms)
-    stiff = objective._replace(terms=terms)
-    point, damping = stiff.at(tilt, np.inf), np.ones(len(tilt))
+    family, (term,) = objective.family, objective.terms
+    assert isinstance(family, LogLinear)
+    tilt, active = tilt.copy(), np.arange(len(tilt))
     for _ in range(LEAPS):
-        trial = stiff.propose(point, damping)[0]._replace(multipliers=point.multipliers)
-        if len(lost := np.flatnonzero(~np.isfinite(trial.value))):
-            put(trial, lost, take(point, lost))
-        point = trial
-    return objective.at(point.tilt, np.inf)
+        rows, basis, log_prior = take((term.rows, family.basis, objective.log_prior), active)
+        p, log_total = normalise(log_prior, tilt[active])
+        centred = basis - np.matvec(basis, p)[..., None]
+        # The normal equations would square a condition number that can be 1e9.
+        inverse = np.linalg.pinv(rows.apply_each(centred * p[:, None]), 1e-13)
+        change = -np.vecmat(np.vecmat(rows.apply(p), inverse), centred)
+        tilt[active] += change * within_reach(change, log_prior + tilt[active] - log_total)
+        if not len(active := active[np.vecdot(p * change, change) > CONVERGED**2]):
+            break
+    return objective.at(tilt, np.inf)
 
 
 def judge(objective: Entropic, point: Point, converged: Array) -> Optima:
@@ -194,6 +249,11 @@ def judge(objective: Entropic, point: Point, converged: Array) -> Optima:
     return Optima(score, point.tilt, point.p, met & converged, converged.astype(int), warp)
 
 
+def n_places(n_states: int) -> int:
+    """Return how many optima of a problem are kept."""
+    return min(MAX_OPTIMA, max(2, MAX_ENTRIES // n_states))
+
+
 def join(a: Optima, b: Optima) -> Optima:
     return Optima(*(np.concatenate(pair, axis=1) for pair in zip(a, b, strict=True)))
 
@@ -201,9 +261,9 @@ def join(a: Optima, b: Optima) -> Optima:
 def distinct(ends: Optima) -> Optima:
     """Sort end points, join those that coincide, and drop failures unless nothing is better."""
     n, _, n_states = ends.p.shape
-    merged = Optima.empty(n, MAX_OPTIMA, n_states)
+    merged = Optima.empty(n, n_places(n_states), n_states)
     problem, score = np.arange(n), ends.score
-    for place in range(MAX_OPTIMA):
+    for place in range(n_places(n_states)):
         best = problem, score.argmin(axis=1)
         distance = np.abs(ends.p - ends.p[best][:, None]).sum(axis=-1) / 2
         same = (score < np.inf) & (distance < SAME_POINT)

@@ -15,12 +15,14 @@ import numpy as np
 
 from umaxent.core.batch import Array, put, take
 from umaxent.core.counts import likelihood_term, solve_penalised
-from umaxent.core.free import DENSE_STATES, respond
+from umaxent.core.free import DENSE_STATES, Exponential, respond
 from umaxent.core.model import Model, model_of
 from umaxent.core.newton import minimise
 from umaxent.core.objective import Entropic
 from umaxent.core.problem import Problem, Solution
-from umaxent.core.terms import Term
+from umaxent.core.rows import Rows
+from umaxent.core.terms import Curvature, Term
+from umaxent.core.wide import Wide, descend
 
 # Close to the Bayes estimate when log p varies by about 1 between states.
 LEAST_PENALTY = 2.0
@@ -31,6 +33,8 @@ PRICE = 4.0
 # Successive candidates for c differ by this factor.
 RATIO = 2**0.5
 STEPS_PER_STAGE = 1
+# L-BFGS stops when a step promises less than this, in nats of divergence.
+FINELY = 1e-7
 
 
 def solve_auto(problem: Problem, seed: int) -> Solution:
@@ -38,12 +42,26 @@ def solve_auto(problem: Problem, seed: int) -> Solution:
     if problem.features is None and not problem.exact:
         return follow_path(problem, model, seed)
     solution = solve_penalised(problem, model, LEAST_PENALTY, seed)
-    n_parameters = (problem.prior if problem.features is None else problem.features).shape[1]
-    if n_parameters > SPARED and (model.basis is not None or n_parameters <= DENSE_STATES):
-        penalty = choose_penalty(problem, model, solution)
-        raised = np.flatnonzero(penalty > solution.penalty)
-        if len(raised):
-            put(solution, raised, solve_penalised(*take((problem, model, penalty), raised), seed))
+    n_parameters = (
+        problem.prior.shape[-1] if problem.features is None else problem.features.shape[-2]
+    )
+    wide = isinstance(model.family, Wide) and model.exact is None
+    if (n_parameters <= SPARED and not wide) or (
+        problem.features is None and n_parameters > DENSE_STATES
+    ):
+        return solution
+    slope, entropic, information = curvatures_at(problem, model, solution)
+    penalty = choose_penalty(slope, entropic, information, solution.penalty)
+    if wide:
+        # These curvatures cost as much as the fit did, and they make the second fit a few steps.
+        objective = Entropic(model.family, model.log_prior, (likelihood_term(problem, penalty)[0],))
+        hessian = (entropic + information / penalty)[0]
+        point, converged = descend(
+            objective, solution.tilt, np.random.default_rng(seed), FINELY, hessian
+        )
+        return solution._replace(p=point.p, tilt=point.tilt, converged=converged, penalty=penalty)
+    if len(raised := np.flatnonzero(penalty > solution.penalty)):
+        put(solution, raised, solve_penalised(*take((problem, model, penalty), raised), seed))
     return solution
 
 
@@ -54,33 +72,35 @@ def choose(deviance: Array, freedom: Array) -> Array:
     return np.clip(np.argmin(deviance + PRICE * freedom, axis=-1), 0, np.maximum(rule_a, 0))
 
 
-def choose_penalty(problem: Problem, model: Model, least: Solution) -> Array:
-    """Choose c on the quadratic model of the log-likelihood around the fit at the least c."""
-    p, low = least.p, least.penalty[:, None, None]
-    n, n_states = p.shape
-    basis = (
-        np.broadcast_to(np.eye(n_states), (n, n_states, n_states))
-        if model.basis is None
-        else model.basis
-    )
-    centred = basis - np.matvec(basis, p)[..., None]
-    motion = centred * p[:, None]
+def curvatures_at(problem: Problem, model: Model, solution: Solution) -> tuple[Array, Array, Array]:
+    """Return the divergence's gradient and Hessian in the family, and the Fisher information.
 
-    def information(term: Term) -> Array:
+    Exact constraints count with the divergence, so that directions which they hold are not free.
+    """
+    p = solution.p
+
+    def curvature(term: Term) -> tuple[Rows, Curvature]:
         q = term.rows.apply(p)
-        jacobian = term.rows.apply_each(motion)
-        curvature = term.misfit.expand(q, term.limit[:, None], np.zeros_like(q))[1]
-        return curvature.times(jacobian) @ jacobian.mT
+        return term.rows, term.misfit.expand(q, term.limit[:, None], np.zeros_like(q))[1]
 
-    # Coordinates in which the entropy's curvature is the identity, and the data's is diagonal.
-    # Directions that exact channels hold are as stiff as the entropy's, so they do not count.
-    sizes, axes = np.linalg.eigh(motion @ centred.mT + sum(map(information, model.exact_terms())))
-    whiten = axes / np.sqrt(np.where(sizes > 1e-13, sizes, np.inf))[:, None]
-    term = likelihood_term(problem, least.penalty)[0]
-    ratios, axes = np.linalg.eigh(whiten.mT @ information(term) @ whiten)
-    info = np.maximum(ratios, 0)[:, None] * low
-    weights = np.vecmat(np.matvec(motion, least.tilt), whiten @ axes)[:, None]
+    held = [curvature(term) for term in model.exact_terms()]
+    slope, entropic = model.family.quadratic(p, solution.tilt, p, held)
+    data = curvature(likelihood_term(problem, solution.penalty)[0])
+    information = model.family.quadratic(p, solution.tilt, 0 * p, [data])[1]
+    return slope, entropic, information * solution.penalty[:, None, None]
 
+
+def choose_penalty(slope: Array, entropic: Array, information: Array, least: Array) -> Array:
+    """Choose c on the quadratic model of the log-likelihood around the fit at the `least` c."""
+    # Find coordinates in which the divergence's Hessian is the identity, and the data's diagonal.
+    variance = np.einsum("nii->ni", entropic)
+    scale = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))[..., None]
+    sizes, axes = np.linalg.eigh(scale * entropic * scale.mT)
+    whiten = scale * axes / np.sqrt(np.where(sizes > 1e-13, sizes, np.inf))[:, None]
+    ratios, axes = np.linalg.eigh(whiten.mT @ information @ whiten)
+    info, weights = np.maximum(ratios, 0)[:, None], np.vecmat(slope, whiten @ axes)[:, None]
+
+    n, low = len(least), least[:, None, None]
     penalties = low * RATIO ** np.arange(48)[:, None]
     moved = weights * (penalties - low) / (info + penalties)
     deviance = (moved * (2 * low * weights + info * moved)).sum(axis=-1)
@@ -94,7 +114,7 @@ def follow_path(problem: Problem, model: Model, seed: int) -> Solution:
     size = term.limit * least
     # The path begins at c = 4 N, where the data have hardly moved p.
     n_stages = np.maximum(np.ceil(np.log(4 * term.limit) / np.log(RATIO)), 0).astype(int) + 1
-    tilts = np.zeros((n, n_stages.max(), n_states))
+    tilts = np.zeros((n, n_stages.max(initial=1), n_states))
     deviance, freedom = np.full((2, *tilts.shape[:2]), np.inf)
     # γ is the trace of a linear map: exact if it is small, else estimated from one random probe.
     if n_states <= DENSE_STATES:
@@ -104,11 +124,15 @@ def follow_path(problem: Problem, model: Model, seed: int) -> Solution:
     unmoved = np.tile(probes, (n, 1, 1))
     tilt, spent = np.zeros((n, n_states)), np.zeros(n)
     for stage in reversed(range(tilts.shape[1])):
-        rows = slice(None) if stage < n_stages.min() else np.flatnonzero(stage < n_stages)
+        rows = (
+            slice(None)
+            if stage < n_stages.min(initial=1 + stage)
+            else np.flatnonzero(stage < n_stages)
+        )
         weight = term.limit[rows] / RATIO**stage - spent[rows]
         spent[rows] += weight
         part = take(term, rows)._replace(limit=weight)
-        objective = Entropic(model.family, model.log_prior[rows] + tilt[rows], (part,))
+        objective = Entropic(Exponential(), model.log_prior[rows] + tilt[rows], (part,))
         start = objective.at(np.zeros_like(tilt[rows]), weight)
         point = minimise(objective, start, max_steps=STEPS_PER_STAGE)[0]
         tilt[rows] += point.tilt

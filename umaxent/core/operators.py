@@ -1,4 +1,4 @@
-"""A Kronecker product that is applied by reshaping and never expanded."""
+"""Channels that are applied and never expanded. Importing this module loads SciPy."""
 
 from collections.abc import Sequence
 from math import prod
@@ -40,3 +40,21 @@ class Kronecker(LinearOperator):
         return Kronecker([block.T for block in self.blocks])
 
     _adjoint = _transpose
+
+
+def pool_others(channel: Any, kept: Array) -> LinearOperator:
+    """Return the `kept` rows of a channel, and then one row that is the sum of all the others."""
+    transposed, others = channel.T, np.ones(channel.shape[0])
+    others[kept] = 0
+
+    def apply(columns: Array) -> Array:
+        q = channel @ columns
+        return np.concatenate([q[kept], (others @ q)[None]])
+
+    def transpose(columns: Array) -> Array:
+        spread = np.repeat(columns[-1:], len(others), axis=0)
+        spread[kept] = columns[:-1]
+        return transposed @ spread
+
+    shape = (len(kept) + 1, channel.shape[1])
+    return LinearOperator(shape, apply, transpose, matmat=apply, rmatmat=transpose, dtype=float)

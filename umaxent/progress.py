@@ -1,0 +1,34 @@
+"""A count of steps on standard error, shown only once a solve has proved long."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from umaxent.core.progress import listener
+
+PATIENCE = 5.0  # seconds
+
+
+@contextmanager
+def progress_bar(enabled: bool) -> Iterator[None]:
+    """Listen to the iterations. A short solve pays for neither the bar nor its import."""
+    due = monotonic() + PATIENCE
+    bar: Any = None
+
+    def step() -> None:
+        nonlocal bar
+        if bar is not None:
+            bar.update()
+        elif monotonic() >= due:
+            from tqdm import tqdm
+
+            bar = tqdm(desc="umaxent: solving", unit=" steps", leave=False)
+
+    token = listener.set(step if enabled else None)
+    try:
+        yield
+    finally:
+        listener.reset(token)
+        if bar is not None:
+            bar.close()
