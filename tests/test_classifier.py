@@ -85,6 +85,14 @@ def test_default_settings_reach_the_best_objective_on_digits():
     assert ours == pytest.approx(best, rel=1e-7)
 
 
+def test_many_strongly_correlated_columns_converge_in_few_steps():
+    X, y, _ = sample(600, 260)
+    X = 10 * X.cumsum(axis=1)
+    model = um.MaxEntClassifier().fit(X, y)
+    assert model.n_iter_ < 300
+    assert_allclose((np.eye(3)[y] - model.predict_proba(X)).T @ X, model.coef_, atol=0.05)
+
+
 @pytest.mark.parametrize("noisy", [False, True])
 def test_derivatives_match_finite_differences(noisy):
     X, y, _ = sample(30)
@@ -193,7 +201,7 @@ def test_one_rare_column_that_separates_is_found_among_many_rows(monkeypatch, li
 
 def test_running_out_of_steps_is_reported():
     with pytest.warns(ConvergenceWarning, match="did not converge"):
-        model = um.MaxEntClassifier(max_iter=1).fit(*sample(300, 500)[:2])
+        model = um.MaxEntClassifier(max_iter=1).fit(*sample(300, 500, n_classes=5)[:2])
     assert model.status_ == "not converged"
 
 

@@ -72,7 +72,7 @@ class MaxEntClassifier(ClassifierMixin, BaseEstimator):
         *,
         fit_intercept: bool = True,
         tol: float = 1e-9,
-        max_iter: int = 1000,
+        max_iter: int = 5000,
         random_state: Any = 0,
     ) -> None:
         self.C = C

@@ -19,6 +19,8 @@ SMALL = 5e5
 REFRESH = (0, 2, 5)
 # Remembering more steps than this saves no time, and on sparse data outweighs the input.
 MEMORY = 6
+# About as many steps as cost the same as whitening, where it is not done at once.
+PATIENCE = 100
 # A mean probability below this is a class whose intercept is on its way to −∞.
 VANISHED = 1e-7
 # Within this many nats a finite optimum has settled to 0.05 of a standard error, while the
@@ -40,10 +42,19 @@ class Regression:
     def __init__(self, model: Softmax, tolerance: float, max_steps: int) -> None:
         self.model, self.max_steps = model, max_steps
         self.tolerance = tolerance if model.X.size * len(model.contrasts) > SMALL else 0.0
-        self.exact = model.whitened and model.size <= MAX_HESSIAN
-        self.cheap = self.exact and len(model.labels.share) * (model.size + 10) ** 2 <= CHEAP
 
-    def descend(self, theta: Array, nats: float | None = None) -> tuple[Point, bool]:
+    @property
+    def exact(self) -> bool:
+        """Whether a Hessian may be formed."""
+        return self.model.whitened and self.model.size <= MAX_HESSIAN
+
+    @property
+    def cheap(self) -> bool:
+        return self.exact and len(self.model.labels.share) * (self.model.size + 10) ** 2 <= CHEAP
+
+    def descend(
+        self, theta: Array, nats: float | None = None, steps: float = np.inf
+    ) -> tuple[Point, bool]:
         """Descend to the fit's tolerance, or until there are fewer than `nats` to gain."""
         if self.cheap:
             return newton.descend(self.model, theta)
@@ -63,14 +74,22 @@ class Regression:
             refresh,
             tolerance=self.model.labels.fall(nats or NO_GAIN),
             relative=0.0 if nats else self.tolerance,
-            max_iterations=self.max_steps,
+            max_iterations=int(min(steps, self.max_steps)),
             memory=MEMORY,
         )
         return last[0] if end.converged else self.model.evaluate(end.x), end.converged
 
     def run(self, rng: np.random.Generator) -> Result:
         model, labels = self.model, self.model.labels
-        start = search(model, self.descend, rng)[0][0]
+        start = np.zeros(model.size)
+        if model.can_whiten and not model.whitened:
+            # Whitening is dear here, so it waits for slow progress to show that it is needed.
+            point, converged = self.descend(start, None if model.penalised else NEARLY, PATIENCE)
+            if not converged:
+                model.whiten()
+            start = point.theta if converged else np.zeros(model.size)
+        if labels.noisy:
+            start = search(model, self.descend, rng)[0][0]
         if not model.penalised and not self.exact:
             return self.watch(start)
         point, converged = self.descend(start)

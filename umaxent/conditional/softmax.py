@@ -14,6 +14,8 @@ from umaxent.core.batch import Array
 
 # Past this many parameters a Hessian is never formed.
 MAX_HESSIAN = 1500
+# Whitening keeps a square block for each class. Those may take this many numbers, however small X.
+SPARE = 1e7
 # A row this many spreads out makes the curvature change faster than L-BFGS can follow.
 STIFF = 1e5
 # Dense rows are taken this many numbers at a time, so that both products find them in the cache.
@@ -50,35 +52,35 @@ class Softmax(Model):
         self.X, self.centre, self.scale, tame = rescale(X, ridge, intercept=intercept)
         self.intercept, self.wild = intercept, tame is not None and tame.min() < STIFF**-2
         self.ridge = np.append((np.sqrt(ridge) / self.scale[:-1]) ** 2, 0.0)
-        weight = labels.share if tame is None else labels.share * tame
+        self.weight = labels.share if tame is None else labels.share * tame
         step = max(CHUNK // (n_columns + 1), 256)
-        chunks = [slice(start, start + step) for start in range(0, n_rows, step)]
-        self.chunks = [ALL] if sparse.issparse(self.X) else chunks
-        # Whiten if that costs a few passes over the data, and the blocks are no larger than they.
-        blocks = n_classes * n_columns**2
-        self.whitened = n_columns**3 <= 50 * X.size + 2e6 and blocks <= 4 * X.size + 2e6
-        # With no penalty, the test for separation needs it.
-        self.whitened |= not self.penalised and (n_classes - 1) * (n_columns + 1) <= MAX_HESSIAN
-        if self.whitened:
-            # One long sparse sum rounds too much to show, unaided, which columns are redundant.
-            parts = self.chunks if self.penalised else chunks
-            gram = sum(_gram(self._rows(rows), weight[rows]) for rows in parts) / n_classes
-            gram += np.diag(self.ridge)
-            self.basis = self._whiten(gram)
-            rarity = 1 / np.where(np.diag(gram) > 0, np.diag(gram), np.inf)
-            self.leverage = np.hstack([_squared(self._rows(rows)) @ rarity for rows in self.chunks])
+        self.short_chunks = [slice(start, start + step) for start in range(0, n_rows, step)]
+        self.chunks = [ALL] if sparse.issparse(self.X) else self.short_chunks
+        # Whiten at once if that costs a few passes over the data, or to test for separation.
+        self.can_whiten = n_classes * n_columns**2 <= 4 * X.size + SPARE
+        testable = not self.penalised and (n_classes - 1) * (n_columns + 1) <= MAX_HESSIAN
+        if testable or (self.can_whiten and n_columns**3 <= 50 * X.size + 2e6):
+            self.whiten()
         else:
-            norm = np.sqrt(weight @ _squared(self.X) / n_classes + self.ridge)
+            norm = np.sqrt(self.weight @ _squared(self.X) / n_classes + self.ridge)
             self.basis = sparse.diags_array(1 / np.where(norm > 0, norm, np.inf))
-        self.size = (n_classes - 1) * self.basis.shape[1]
+            self.whitened, self.size = False, (n_classes - 1) * len(norm)
 
-    def _whiten(self, gram: Array) -> Array:
-        """Centre on the means, which the order of the rows cannot change, and then whiten."""
+    def whiten(self) -> None:
+        """Change to a basis in which the columns are uncorrelated."""
+        # One long sparse sum rounds too much to show, unaided, which columns are redundant.
+        parts = self.chunks if self.penalised else self.short_chunks
+        gram = sum(_gram(self._rows(rows), self.weight[rows]) for rows in parts)
+        gram = gram / len(self.contrasts) + np.diag(self.ridge)
+        rarity = 1 / np.where(np.diag(gram) > 0, np.diag(gram), np.inf)
+        self.leverage = np.hstack([_squared(self._rows(rows)) @ rarity for rows in self.chunks])
+        # Centre on the means, which the order of the rows cannot change.
         shear = np.eye(len(gram))
         if self.intercept:
             shear[-1, :-1] = -gram[-1, :-1] / gram[-1, -1]
         # The intercept has no part in the norm that chooses among redundant columns.
-        return shear @ whiten(shear.T @ gram @ shear, np.append(self.scale[:-1], np.inf))[0]
+        self.basis = shear @ whiten(shear.T @ gram @ shear, np.append(self.scale[:-1], np.inf))[0]
+        self.whitened, self.size = True, self.contrasts.shape[1] * self.basis.shape[1]
 
     def _rows(self, rows: slice | Array) -> Any:
         """Return some rows of X. Slicing a sparse matrix would copy it even to take them all."""
