@@ -137,3 +137,16 @@ def test_a_failing_solver_still_gets_the_browser_an_answer(explorer, monkeypatch
     explorer.edit([("preset", "Two solutions")])
     assert explorer.view["answer"] == 1 and "could not be solved" in explorer.view["fault"]
     assert explorer.system == System()
+
+
+def test_the_picture_never_rules_out_a_truth_that_is_in_the_family():
+    rng = np.random.default_rng(2)
+    for _ in range(500):
+        feature = rng.normal(size=3) * rng.choice([1, 1e-3], 3)
+        truth = softmax(feature * rng.normal() * 10 ** rng.uniform(0, 4))
+        rows = geometry.channel_rows(channel := rng.random((2, 3)), channel @ truth)
+        assert not geometry.misses(geometry.family_curve(feature), rows)
+    # The line p(w2) = 1/3 just touches this family.
+    curve, middle = geometry.family_curve(np.array([-1.0, 0, 1])), np.array([[0.0, 1, 0]])
+    assert not geometry.misses(curve, geometry.channel_rows(middle, np.array([1 / 3])))
+    assert geometry.misses(curve, geometry.channel_rows(middle, np.array([0.34])))

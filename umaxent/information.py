@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linprog
-from scipy.sparse import eye_array
 from scipy.special import entr, rel_entr
 
 from umaxent.channels import expand
@@ -24,7 +23,7 @@ from umaxent.core.newton import ROUNDING, solve_linear
 from umaxent.core.objective import Entropic
 from umaxent.core.problem import Problem
 from umaxent.core.reduce import CHANNEL_RANK, Twins, span_of
-from umaxent.core.rows import Shared
+from umaxent.core.rows import Identity
 from umaxent.core.search import Landscape, search
 from umaxent.core.terms import LEAST_SIGNAL, Curvature, Term
 from umaxent.fit import Fit
@@ -100,11 +99,7 @@ def information_loss(fit: Fit) -> InformationLoss:
 
     def run(problem: Problem, p: Array, ok: Array, optimal: Array, others: Array) -> Any:
         problem = written_out(problem)
-        # A zero in p may stand for 1e-12, and then other solutions can hide behind it.
-        inside = ((p > 0) == (problem.prior > 0)).all(axis=-1)
-        alone = identify(problem, p, others).astype(bool) & (
-            inside | ~model_of(problem).landscape.convex
-        )
+        alone = identify(problem, p, others).astype(bool)
         own = np.where(ok, divergence(p, problem.prior), np.nan)
         least, lowest, highest = np.where(ok[:, None], p, np.nan), own.copy(), own.copy()
         if len(rows := np.flatnonzero(ok & ~alone)):
@@ -172,8 +167,7 @@ def most_divergent(problem: Problem, p: Array, seed: int) -> tuple[Array, Array]
 
 def search_backwards(model: Model, p: Array, seed: int) -> Array:
     """Search the family for the least entropy. Fall back on `p` where no start ends feasible."""
-    identity = Shared((eye_array(p.shape[-1], format="csr"),))
-    reversal = Term(identity, Reversal(np.exp(model.log_prior)), np.ones(len(p)))
+    reversal = Term(Identity(p.shape[-1]), Reversal(np.exp(model.log_prior)), np.ones(len(p)))
     objective = Entropic(model.family, model.log_prior, (*model.exact_terms(), reversal))
     never = np.zeros(len(p), dtype=bool)
     optima = search(objective, Landscape(never, never, np.full(len(p), -1)), seed, rounds=2)

@@ -45,7 +45,7 @@ def perform(reader):
 def save(frames, durations):
     """Write the frames with one palette, so that each stores only what changed."""
     sample = Image.fromarray(np.vstack(frames[:: len(frames) // 4]))
-    palette = sample.quantize(96, Image.Quantize.MAXCOVERAGE)
+    palette = sample.quantize(255, Image.Quantize.MAXCOVERAGE)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     first.save(GIF, save_all=True, append_images=rest, duration=durations, loop=0, optimize=True)
 

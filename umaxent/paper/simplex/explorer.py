@@ -58,7 +58,7 @@ class Explorer(anywidget.AnyWidget):
         system, scene = self.system, self.scene
         key = [
             [svg.swatch(name, look.has_area(name, points)), name]
-            for name, points in reversed(scene.sets.items())
+            for name, points in scene.sets.items()
         ]
         signals = [
             f"P(y) = ({seen.probs[0]:.3f}, {seen.probs[1]:.3f})"  # type: ignore[index]

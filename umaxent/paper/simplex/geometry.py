@@ -1,4 +1,8 @@
-"""Sets of distributions over three states. Each is an array (n, 3) of points to join in order."""
+"""Sets of distributions over three states.
+
+A set to draw is an array (n, 3) of points, to be joined in order. A convex set starts as
+half-planes: the rows for which rows @ p <= 0.
+"""
 
 from collections.abc import Sequence
 
@@ -20,6 +24,9 @@ ROUNDING = 1e-12
 DEPTH = 20
 # With this many points, no corner shows in a curve or in an ellipse.
 N_CURVE, N_SIDES = 241, 72
+# Between two of its points, the curve strays from their chord by far less than BULGE times its
+# length. CLEAR is far above both the solver's tolerance and what DEPTH cuts off.
+BULGE, CLEAR = 0.05, 1e-6
 
 
 def to_plane(p: Array) -> Array:
@@ -45,15 +52,14 @@ def family_curve(feature: Array) -> Array:
     return normalise(np.zeros(3), np.outer(weights, scaled))[0]
 
 
-def channel_set(channel: Array, probs: Array) -> Array:
-    """Return the corners of {p: channel @ p = probs}: a segment, a point or the whole triangle."""
+def channel_rows(channel: Array, probs: Array) -> Array:
+    """Return the half-planes of {p: channel @ p = probs}."""
     gaps = channel - probs[:, None]
-    polygon = clip(TRIANGLE, np.vstack([gaps, -gaps]))
-    return polygon[np.sort(np.unique(polygon.round(9), axis=0, return_index=True)[1])]
+    return np.vstack([gaps, -gaps])
 
 
-def acceptance_region(seen: Sequence[Observed], p_value: float) -> Array:
-    """Return Section 8.2's region for counts from one or two binary channels. It may be empty."""
+def region_rows(seen: Sequence[Observed], p_value: float) -> Array:
+    """Return half-planes that touch Section 8.2's region, for one or two binary channels."""
     problem = gather(seen, None, None).problem(np.zeros(1, dtype=int))
     rows, squares, size = chi_squared(problem)
     mean, scale = squares.target[0], size * squares.scale[0]  # type: ignore[attr-defined]
@@ -62,11 +68,19 @@ def acceptance_region(seen: Sequence[Observed], p_value: float) -> Array:
     gaps = (rows.columns[0, :, ::2] - mean[::2]).T * np.sqrt(scale[::2] + scale[1::2])[:, None]
     angles = np.linspace(0, 2 * np.pi, N_SIDES if len(seen) == 2 else 2, endpoint=False)
     normals = np.column_stack([np.cos(angles), np.sin(angles)])[:, : len(seen)]
-    return clip(TRIANGLE, normals @ gaps - np.sqrt(threshold(problem, p_value)))
+    return normals @ gaps - np.sqrt(threshold(problem, p_value))
 
 
-def clip(polygon: Array, rows: Array) -> Array:
-    """Return the part of a convex polygon where rows @ p <= 0."""
+def misses(curve: Array, rows: Array) -> bool:
+    """Say whether a family's curve is plainly outside a convex set. False settles nothing."""
+    heights = curve @ rows.T / (np.ptp(rows, axis=1) + np.sqrt(CLEAR))
+    clearance = np.minimum(heights[1:], heights[:-1]).max(axis=1)
+    return bool((clearance > BULGE * np.abs(np.diff(curve, axis=0)).sum(axis=1) + CLEAR).all())
+
+
+def corners(rows: Array) -> Array:
+    """Cut the triangle down by half-planes, to a polygon, a segment, a point or nothing."""
+    polygon = TRIANGLE
     for row in rows:
         height = polygon @ row
         inside = height <= ROUNDING
@@ -80,4 +94,4 @@ def clip(polygon: Array, rows: Array) -> Array:
             if inside[i]:
                 kept.append(polygon[i])
         polygon = np.reshape(kept, (-1, 3))
-    return polygon
+    return polygon[np.sort(np.unique(polygon.round(9), axis=0, return_index=True)[1])]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.paper.simplex.geometry import CORNERS, TRIANGLE, channel_set
+from umaxent.paper.simplex.geometry import CORNERS, TRIANGLE, channel_rows, corners
 from umaxent.paper.style import ALGORITHMS
 
 BLUE, GREEN = ALGORITHMS["uMaxEnt"]["color"], ALGORITHMS["program 6"]["color"]
@@ -34,7 +34,7 @@ MARK_EDGE = 1.3
 
 # Lines of constant probability, and where the corners' names go.
 GRID: list[Array] = [
-    channel_set(np.array([state]), np.array([level]))
+    corners(channel_rows(np.array([state]), np.array([level])))
     for state in TRIANGLE
     for level in (0.2, 0.4, 0.6, 0.8)
 ]

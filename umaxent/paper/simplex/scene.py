@@ -1,6 +1,7 @@
 """A system of three states, and everything that Figure 2 shows about it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,27 +88,30 @@ class Scene(NamedTuple):
         array([[0.75 , 0.125, 0.125]])
         """
         truth, features, seen = np.array(system.truth), np.array([system.feature]), system.seen
-        sets = {}
+        lines = [geometry.channel_rows(channel, channel @ truth) for channel in system.channels]
+        convex = dict(zip(("channel", "second channel"), lines, strict=False))
+        allowed = np.vstack(lines)
         if system.n_samples is not None:
-            sets["95% region"] = geometry.acceptance_region(seen, P_VALUE)
-        for name, channel in zip(("channel", "second channel"), system.channels, strict=False):
-            sets[name] = geometry.channel_set(channel, channel @ truth)
-        sets["family"] = geometry.family_curve(features[0])
+            allowed = convex["95% region"] = geometry.region_rows(seen, P_VALUE)
+        curve = geometry.family_curve(features[0])
+        sets = {"family": curve} | {name: geometry.corners(rows) for name, rows in convex.items()}
 
-        options: dict[str, Any] = {"method": "chi2", "p_value": P_VALUE, "check": False}
-        fit = um.solve(seen, features, solver=solver, **options)
+        solve = partial(um.solve, seen, method="chi2", p_value=P_VALUE, solver=solver, check=False)
+        # The search is slowest when there is nothing to find, and the picture can often tell.
+        fit = None if geometry.misses(curve, allowed) else solve(features)
         fits = {
             "uMaxEnt": fit,
-            "program 6": um.solve(seen, solver=solver, **options),
+            "program 6": solve(),
             "dMaxEnt": um.dmaxent(seen, features, check=False),
             "eq. 5, uniform prior": um.mlmaxent(seen),
             "eq. 5, true prior": um.mlmaxent(seen, decode_prior=truth),
         }
         points = {"truth": truth[None]}
         for name, each in fits.items():
-            points[name] = each.p[None] if each.ok else np.empty((0, 3))
-        if fit.ok and len(fit.alternatives):
-            points["other optimum"] = fit.alternatives
+            points[name] = each.p[None] if each and each.ok else np.empty((0, 3))
+        # With counts, every point of the family inside the region is a rival: only ties stand out.
+        if fit and fit.ok and (system.n_samples is None or "tied" in fit.status):
+            points |= {"other optimum": p[None] for p in fit.alternatives[:1]}
         points["uniform"] = np.full((1, 3), 1 / 3)
         return cls(sets, points, verdict(system, fit))
 
@@ -133,10 +137,12 @@ def nearest_member(system: System) -> Array:
     return um.maxent([system.feature], probs=system.truth, check=False).p
 
 
-def verdict(system: System, fit: um.Fit) -> str:
+def verdict(system: System, fit: um.Fit | None) -> str:
     """Say in words what uMaxEnt found."""
-    if not fit.ok:
-        words = "No solution: no member of the family was found that explains the signals."
+    if fit is None:
+        words = "No solution: no member of the family explains the signals."
+    elif not fit.ok:
+        words = "No solution was found, though the family comes close to explaining the signals."
     elif "tied" in fit.status:
         words = "Two solutions have the same entropy, so the principle cannot choose."
     elif np.allclose(fit.p, 1 / 3):
