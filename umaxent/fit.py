@@ -143,7 +143,7 @@ class Fit:
         The test is made at the likelihood's maximum, whichever method chose p. Here and below,
         `calibration=False` treats channels that were estimated from counts as exact.
         """
-        from umaxent.inference.errors import goodness_of_fit
+        from umaxent.inference.goodness import goodness_of_fit
 
         return goodness_of_fit(self, calibration)
 

@@ -6,39 +6,39 @@ use, or one channel twice, is still one table: its errors are the same errors ev
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from umaxent.channels import Channel, expand
 from umaxent.core.batch import Array
-from umaxent.inputs import Inputs
+from umaxent.core.newton import solve_linear
 
-# The most entries in one channel's derivative with respect to its tables, as it is built.
-MAX_DERIVATIVE = 2**22
-# The calibration's noise is a square matrix over all signals.
-MAX_SIGNALS = 1024
+# The most numbers that a step may build for one interval, which allows a table of 4,096 states or
+# a product of 9 qubits; and for all the intervals of a call, which then takes some tens of seconds.
+MAX_EACH, MAX_ENTRIES = 2**24, 2**26
 
 
 def leaves(channel: Channel) -> Iterator[Channel]:
     """Yield each use of a table, and each largest part that is known exactly."""
-    if channel.counts is not None or not channel.calibrated:
+    if channel.combine is None or not channel.calibrated:
         yield channel
     else:
         for part in channel.parts:
             yield from leaves(part)
 
 
-def assemble(channel: Channel, matrices: Iterator[Array]) -> Array:
-    """Build a channel again, from a matrix for each of its `leaves`."""
-    if channel.counts is not None or not channel.calibrated:
-        return next(matrices)
-    assert channel.combine is not None
-    return channel.combine(*[assemble(part, matrices) for part in channel.parts])
+def rebuild(channel: Channel, matrices: list[Array]) -> Array:
+    """Return a channel's rows in the likelihood, from a matrix for each of its `leaves`."""
+    supply = iter(matrices)
 
+    def build(part: Channel) -> Array:
+        if part.combine is None or not part.calibrated:
+            return next(supply)
+        return part.combine(*map(build, part.parts))
 
-def with_detection(channel: Channel, matrix: Array) -> Array:
-    """Put the chance of detection before the signals, as the likelihood's rows have it."""
+    matrix = build(channel)
     if not channel.lossy:
         return matrix
     return np.concatenate([matrix.sum(axis=-2, keepdims=True), matrix], axis=-2)
@@ -96,30 +96,64 @@ def spread(variance: Array, stack: Array) -> Array:
     return moved - share[:, None] * moved.sum(axis=-2, keepdims=True)
 
 
+class Blurred(NamedTuple):
+    """A full Hessian in the signals, where `Curvature` is a diagonal one."""
+
+    matrix: Array
+
+    @classmethod
+    def of(
+        cls, curvature: Array, derivatives: list[Derivative], variances: list[Array]
+    ) -> "Blurred":
+        """Return what is left of a curvature when the tables can move the signals too."""
+        pairs = zip(derivatives, variances, strict=True)
+        noise = sum(derivative.noise(variance) for derivative, variance in pairs)
+        identity, curvature = np.eye(curvature.shape[-1]), curvature[..., None]
+        return cls(solve_linear(identity + curvature * noise, curvature * identity))
+
+    def times(self, stack: Array) -> Array:
+        return stack @ self.matrix
+
+
 @dataclass(frozen=True)
 class Recipe:
     """How the channels depend on the tables. All problems of a batch share it."""
 
     channels: tuple[Channel, ...]
-    tables: tuple[Channel, ...]
-    known: tuple[Channel, ...]
+    parts: tuple[Channel, ...]  # the distinct tables, then the known parts
+    uses: tuple[list[int], ...]  # for each channel, which of the parts each of its leaves is
 
     @classmethod
     def of(cls, channels: tuple[Channel, ...]) -> "Recipe":
-        distinct = dict.fromkeys(leaf for channel in channels for leaf in leaves(channel))
-        tables = tuple(leaf for leaf in distinct if leaf.calibrated)
-        return cls(channels, tables, tuple(leaf for leaf in distinct if not leaf.calibrated))
+        def key(leaf: Channel) -> tuple[bool, int]:
+            # A relabelled table is a new channel with the same counts.
+            return not leaf.calibrated, id(leaf.counts if leaf.calibrated else leaf)
 
-    def is_direct(self, table: Channel) -> bool:
-        users = [channel for channel in self.channels if table in leaves(channel)]
-        return all(user is table and not user.lossy for user in users)
+        distinct = {key(leaf): leaf for channel in channels for leaf in leaves(channel)}
+        keys = sorted(distinct, key=lambda key: key[0])
+        uses = tuple([keys.index(key(leaf)) for leaf in leaves(c)] for c in channels)
+        return cls(channels, tuple(distinct[key] for key in keys), uses)
+
+    def is_direct(self, table: int) -> bool:
+        pairs = zip(self.channels, self.uses, strict=True)
+        return all(c.counts is not None and not c.lossy for c, used in pairs if table in used)
 
     @property
     def entries(self) -> int:
-        """The size of the largest arrays that one problem needs."""
+        """How many numbers one step builds, for one problem."""
         n_rows, n_states = sum(c.shape[-2] for c in self.channels), self.channels[0].shape[-1]
-        indirect = [t.shape[-2] * t.shape[-1] for t in self.tables if not self.is_direct(t)]
-        return n_rows * max(n_rows, n_states * (1 + max(indirect, default=0)))
+        indirect = [i for used in self.uses for i in used if self.parts[i].calibrated]
+        cells = sum(prod(self.parts[i].shape[-2:]) for i in indirect if not self.is_direct(i))
+        return n_rows * max(n_rows, n_states * (1 + cells))
+
+    def check_size(self, n_targets: int) -> None:
+        if n_targets * self.entries > MAX_ENTRIES or self.entries > MAX_EACH:
+            fewer = "ask for fewer intervals with of=, or " if self.entries <= MAX_EACH else ""
+            raise ValueError(
+                f"including calibration noise would take {n_targets * self.entries:,} entries a "
+                f"step, past the limit of {MAX_ENTRIES if fewer else MAX_EACH:,}: {fewer}pass "
+                "calibration=False to treat the channel as exact, which understates the uncertainty"
+            )
 
 
 class Calibration(NamedTuple):
@@ -129,16 +163,22 @@ class Calibration(NamedTuple):
     counts: tuple[Array, ...]  # one for each table
     known: tuple[Array, ...]
 
-    def matrices(self, tables: tuple[Array, ...]) -> dict[Channel, Array]:
-        return dict(zip(self.recipe.tables + self.recipe.known, tables + self.known, strict=True))
+    @classmethod
+    def of(cls, recipe: Recipe, shape: tuple[int, ...], rows: Array) -> "Calibration":
+        """Return the problems at these positions of a flattened batch of this shape."""
+        shape = shape or (1,)
+
+        def pick(matrix: Array) -> Array:
+            return np.broadcast_to(matrix, shape + matrix.shape[-2:])[np.unravel_index(rows, shape)]
+
+        counts = tuple(pick(part.counts) for part in recipe.parts if part.counts is not None)
+        known = tuple(pick(expand(part.matrix)) for part in recipe.parts[len(counts) :])
+        return cls(recipe, counts, known)
 
     def rows(self, tables: tuple[Array, ...]) -> Array:
         """Return the likelihood's rows, of shape (n, n_rows, n_states)."""
-        matrices = self.matrices(tables)
-        blocks = [
-            with_detection(c, assemble(c, map(matrices.__getitem__, leaves(c))))
-            for c in self.recipe.channels
-        ]
+        parts, pairs = tables + self.known, zip(self.recipe.channels, self.recipe.uses, strict=True)
+        blocks = [rebuild(channel, [parts[i] for i in used]) for channel, used in pairs]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
 
     def deviance(self, tables: tuple[Array, ...]) -> Array:
@@ -146,61 +186,44 @@ class Calibration(NamedTuple):
         total = np.zeros(len(tables[0]))
         for counts, table in zip(self.counts, tables, strict=True):
             expected = table * counts.sum(axis=-2, keepdims=True)
-            ratio = np.divide(counts, expected, out=np.ones_like(table), where=counts > 0)
-            total += 2 * (counts * np.log(ratio) + expected - counts).sum(axis=(1, 2))
+            ratio = np.divide(expected, counts, out=np.ones_like(table), where=counts > 0)
+            summands = np.where(counts > 0, counts * (ratio - 1 - np.log(ratio)), expected)
+            total += 2 * summands.sum(axis=(1, 2))
         return total
 
     def derivatives(self, tables: tuple[Array, ...], p: Array) -> list[Derivative]:
         """Return the derivative of rows @ p in each table."""
-        channels, matrices = self.recipe.channels, self.matrices(tables)
+        pairs = list(zip(self.recipe.channels, self.recipe.uses, strict=True))
         found: list[Derivative] = []
-        for table in self.recipe.tables:
-            if self.recipe.is_direct(table):
+        for i, table in enumerate(tables):
+            if self.recipe.is_direct(i):
                 n_signals = table.shape[-2]
-                blocks = [np.eye(n_signals, c.shape[-2] + c.lossy) * (c is table) for c in channels]
+                blocks = [np.eye(n_signals, c.shape[-2] + c.lossy) * (i in u) for c, u in pairs]
                 found.append(Direct(np.concatenate(blocks, axis=1), p))
             else:
-                blocks = [slopes(channel, table, matrices, p) for channel in channels]
+                blocks = [slopes(c, used, i, tables + self.known, p) for c, used in pairs]
                 found.append(Indirect(np.concatenate(blocks, axis=1)))
         return found
 
 
-def slopes(channel: Channel, table: Channel, matrices: dict[Channel, Array], p: Array) -> Array:
-    """Differentiate a channel's signals. It is linear in each use of a table, so try unit tables."""
-    shape, used = table.shape[-2:], list(leaves(channel))
-    units = np.eye(shape[0] * shape[1]).reshape(1, -1, *shape)
-    total = np.zeros((len(p), units.shape[1], channel.shape[-2] + channel.lossy))
-    for place, leaf in enumerate(used):
-        if leaf is table:
-            parts = (units if i == place else matrices[u][:, None] for i, u in enumerate(used))
-            total += np.matvec(with_detection(channel, assemble(channel, parts)), p[:, None])
+def slopes(
+    channel: Channel, used: list[int], table: int, parts: tuple[Array, ...], p: Array
+) -> Array:
+    """Differentiate a channel's signals in one table, by putting unit tables in its place.
+
+    The channel is affine in each use. The constant does no harm, since columns keep their sums.
+    """
+    shape = parts[table].shape[-2:]
+    units = np.eye(prod(shape)).reshape(1, -1, *shape)
+    total = np.zeros((len(p), prod(shape), channel.shape[-2] + channel.lossy))
+    for place in np.flatnonzero(np.equal(used, table)):
+        matrices = [units if k == place else parts[i][:, None] for k, i in enumerate(used)]
+        total += np.matvec(rebuild(channel, matrices), p[:, None])
     return total.mT.reshape(len(p), -1, *shape)
 
 
-def recipe_of(inputs: Inputs) -> Recipe | None:
-    """Return the recipe of the channels, exact ones last, or None if none is calibrated."""
-    if not any(seen.channel.calibrated for seen in inputs.seen):
-        return None
-    counted = [seen.channel for seen in inputs.seen if seen.counts is not None]
-    exact = [s.channel for s in inputs.seen if s.counts is None and s.channel.calibrated]
-    recipe = Recipe.of((*counted, *exact))
-    n_signals = sum(channel.shape[-2] for channel in recipe.channels)
-    if n_signals > MAX_SIGNALS or recipe.entries > MAX_DERIVATIVE:
-        raise ValueError(
-            f"calibration noise can be included for up to {MAX_SIGNALS:,} signals and "
-            f"{MAX_DERIVATIVE:,} entries of the channels' derivative, but here there are "
-            f"{n_signals:,} and {recipe.entries:,}. Pass calibration=False to treat the channel "
-            "as exact, which understates the uncertainty"
-        )
-    return recipe
-
-
-def calibration_of(recipe: Recipe, inputs: Inputs, rows: Array) -> Calibration:
-    """Return the calibration of the problems at these positions of the flattened batch."""
-    index = np.unravel_index(rows, inputs.shape or (1,))
-
-    def pick(matrix: Array) -> Array:
-        return np.broadcast_to(matrix, (inputs.shape or (1,)) + matrix.shape[-2:])[index]
-
-    counts = tuple(pick(np.asarray(table.counts)) for table in recipe.tables)
-    return Calibration(recipe, counts, tuple(pick(expand(leaf.matrix)) for leaf in recipe.known))
+def smoothed(counts: Array, added: float) -> Array:
+    """Return a table's frequencies, with so many counts shared among its empty cells."""
+    empty = counts == 0
+    filled = counts + empty * added / np.maximum(empty.sum(axis=(1, 2), keepdims=True), 1)
+    return filled / filled.sum(axis=-2, keepdims=True)

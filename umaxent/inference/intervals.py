@@ -1,10 +1,11 @@
 """Profile-likelihood intervals for linear functions of p.
 
 Each end is the greatest `target @ p` in the confidence region. In a curved family that region can
-be bent or in pieces, so every point found in it is offered to every end, and an end that is beaten
-starts again from there.
+be bent or in pieces, so scouts come at it from far outside, every point found in it is offered to
+every end, and an end that is beaten starts again from there.
 """
 
+from functools import partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -13,22 +14,25 @@ import numpy as np
 from umaxent import checks
 from umaxent.core.batch import Array, take
 from umaxent.core.newton import minimise
-from umaxent.core.problem import Problem, log
 from umaxent.fit import Fit
-from umaxent.inference.likelihood import Likelihood, each_chunk
+from umaxent.inference import summit
+from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
-from umaxent.inference.summit import Points, best_of, join, smoothed, summits
+from umaxent.inference.summit import Points, join
 
 # The most states that get an interval each in one call, without features and with them.
 MAX_FREE, MAX_CURVED = 256, 1024
-# Ends are found to this part of their distance from the likelihood's maximum.
-ACCURACY = 1e-4
-# With exact signals alone they are found to this part of the target's range.
-EXACT_ACCURACY = 1e-7
-# Runs go together in groups of about this many entries, which bounds the memory.
-GROUP_ENTRIES = 2**20
-S = dict(acc=3e-4,gap=0.3, regap=0.03, scouts=40, lo=1.0, hi=4.0, aim=1.0, first=30, last=100, rounds=3, beat=2e-3)
-LOG = []
+# The most entries of `of`.
+MAX_TARGET_ENTRIES = 2**24
+# An end is found to this part of its distance from the maximum; a polytope's, to the second.
+ACCURACY, POLYTOPE = 2e-4, 1e-6
+# The barrier starts at this part of a run's scale. A stronger one washes far starts back in.
+FIRST_GAP = 0.05
+# How many scouts there are, and the range of the root mean square of their tilts.
+SCOUTS, SPREAD = 60, (2.0, 8.0)
+ROUNDS = 4
+# An end is beaten by a point that lies this much further out, relatively.
+BEATEN = 10 * ACCURACY
 
 
 class Region(NamedTuple):
@@ -37,117 +41,143 @@ class Region(NamedTuple):
     likelihood: Likelihood
     top: Points  # the likelihood's maximum
     cutoff: float
+    counted: bool
     targets: Array  # (n_targets, n_states)
 
-    def reach(self, start: Points, which: Array, gap: float, max_steps: int) -> tuple[Points, Array]:
-        """Maximise target `which` from each start. Also return what each run may have left.
+    def reach(
+        self, start: Points, which: Array, *, again: bool, max_steps: int
+    ) -> tuple[Points, Array]:
+        """Maximise target `which` from each start. Return the points reached, and the maxima.
 
-        That is infinite if it did not converge. Outside the region, the deviance is infinite.
+        A maximum is minus infinity if its run did not converge.
         """
         part, top = take((self.likelihood, self.top), start.owner)
         support, size = part.model.log_prior > -np.inf, part.statistic.size
-        low, span = extent(self.targets[which], support)
-        target = (self.targets[which] - low[:, None]) * support / span[:, None]
+        low, high = extent(self.targets[which], support)
+        span = high - low
+        target = (self.targets[which] - low[:, None]) * support / np.where(span, span, 1)[:, None]
         p = np.exp(top.log_p)
         base = np.vecdot(target, p)
         # The distance to the end if the states themselves were seen. A channel only adds to it.
-        least = np.sqrt((np.vecdot(target**2, p) - base**2 + 1 / size) * self.cutoff / size)
-        counted = part.statistic.misfit.share.size > 0
-        relative = S["acc"] if counted else 1e-6
-        objective = Profile(part, target, top.deviance, self.cutoff, base, relative, 0.1 * relative / size)
-        log_p = start.log_p
-        if part.model.basis is None:
-            share = np.minimum(size[:, None] ** -0.5, 0.3) * gap / S["gap"]
-            log_p = log(np.exp(log_p) * (1 - share) + share * support / support.sum(axis=1, keepdims=True))
-        tables = tuple((x + gap * smoothed(c, 1.0)) / (1 + gap) for x, c in zip(start.tables, part.counts))
-        point = objective.start(log_p, tables, least / (2 * self.cutoff), gap * least)
+        variance = np.vecdot((target - base[:, None]) ** 2, p)
+        scale = least = np.sqrt((variance + 1 / size) * self.cutoff / size)
+        if again:
+            scale = 0.2 * np.abs(np.vecdot(target, np.exp(start.log_p)) - base) + ACCURACY * least
+        accuracy = POLYTOPE if part.free and not self.counted else ACCURACY
+        objective = Profile(
+            part, target, top.deviance, self.cutoff, base, accuracy, 0.1 * accuracy / size
+        )
+        start = summit.inward(self.likelihood, start, 0.01 if again else 0.3)
+        gap = scale * (0.3 if part.free else FIRST_GAP)
+        point = objective.start(start.log_p, start.tables, least / (2 * self.cutoff), gap)
         point, converged = minimise(objective, point, max_steps=max_steps)
-        inside = (point.excess <= self.cutoff * 1.001) & (np.abs(point.residual).max(axis=1, initial=0) < 1e-6)
+        with np.errstate(all="ignore"):
+            # The run stops a little short of the region's edge. Its multiplier says how short.
+            short = point.pace.weight * (self.cutoff - point.excess) * self.counted
+            height = point.height + np.minimum(short, objective.tolerance(point))
+            topped, inside = objective.topped(point), objective.feasible(point)
+            maxima = np.where(topped, high, np.minimum(low + span * height, high))
         deviance = np.where(inside, point.excess + top.deviance, np.inf)
-        left = np.minimum(point.pace.weight * (self.cutoff - point.excess), objective.tolerance(point)) * counted
-        left = span * np.where(1 - point.height < 3 * objective.tolerance(point), 1 - point.height, left)
-        return Points(start.owner, point.log_p, point.tables, deviance), np.where(converged & inside, left, np.inf)
+        ends = Points(start.owner, point.log_p, point.tables, deviance)
+        return ends, np.where(converged | topped, maxima, -np.inf)
 
 
 def extent(targets: Array, support: Array) -> tuple[Array, Array]:
-    """Return each target's least value on the support, and its range there; 1 if it has none."""
-    low = np.where(support, targets, np.inf).min(axis=-1)
-    span = np.where(support, targets, -np.inf).max(axis=-1) - low
-    return low, np.where(span > 0, span, 1)
+    """Return each target's least and greatest value on the support."""
+    return np.where(support, targets, np.inf).min(-1), np.where(support, targets, -np.inf).max(-1)
 
 
 def leaders(pool: Points, targets: Array) -> tuple[Array, Array]:
-    """Return, for each problem and target, the greatest value in the pool and which point has it."""
+    """Return the greatest value in the pool for each problem and target, and which point has it."""
     order = np.argsort(pool.owner, kind="stable")
     owner = pool.owner[order]
-    heights = np.where(pool.deviance[:, None] < np.inf, np.exp(pool.log_p) @ targets.T, -np.inf)[order]
-    starts = np.flatnonzero(np.diff(owner, prepend=-1))
-    best = np.maximum.reduceat(heights, starts)
-    return best, np.maximum.reduceat(np.where(heights == best[owner], order[:, None], 0), starts)
+    heights = np.exp(pool.log_p) @ targets.T
+    heights = np.where(pool.deviance[:, None] < np.inf, heights, -np.inf)[order]
+    first = np.flatnonzero(np.diff(owner, prepend=-1))
+    best = np.maximum.reduceat(heights, first)
+    return best, np.maximum.reduceat(np.where(heights == best[owner], order[:, None], 0), first)
 
 
-def scouts(region: Region, seed: int) -> tuple[Points, Array]:
-    """Return far-flung starts, and their targets, for the problems whose family is curved."""
-    model, (n_targets, n_states) = region.likelihood.model, region.targets.shape
-    count = S["scouts"]
-    rng = np.random.default_rng(seed)
-    which = np.resize(rng.permutation(n_targets), count)
-    curved = np.flatnonzero(~model.landscape.convex)
-    owner, which = np.repeat(curved, count), np.tile(which, len(curved))
-    family = take(model.family, owner)
-
-    def unit(tilts: Array) -> Array:
-        tilts = family.project(tilts)
-        return tilts / np.maximum(tilts.std(axis=1, keepdims=True), 1e-300)
-
-    noise = np.tile(rng.standard_normal((count, n_states)), (len(curved), 1))
-    spread = np.tile(np.geomspace(S["lo"], S["hi"], count), len(curved))[:, None]
-    tilt = spread * unit(unit(noise) + S["aim"] * unit(region.targets[which]))
-    return take(region.top, owner)._replace(log_p=model.log_prior[owner] + tilt), which
-
-
-def greatest(problem: Problem, likelihood: Likelihood, peaks: Points, targets: Array, cutoff: float, seed: int) -> Array:
+def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     """Return the greatest value of each target in each problem's region."""
-    top = take(peaks, best_of(peaks.owner, peaks.deviance))
-    region = Region(likelihood, top, cutoff, targets)
+    likelihood, peaks = chunk.likelihood, summit.summits(chunk)
+    top = take(peaks, summit.best_of(peaks))
+    region = Region(likelihood, top, cutoff, bool(chunk.problem.sampled), targets)
     pool = take(peaks, peaks.deviance <= top.deviance[peaks.owner] + cutoff)
     best, leader = leaders(pool, targets)
-    start, which = take(pool, leader.ravel()), np.tile(np.arange(len(targets)), len(best))
-    if not likelihood.model.landscape.convex.all():
-        more, aims = scouts(region, seed)
-        start, which = join(start, more), np.concatenate([which, aims])
-    settled = np.full(best.shape, -np.inf)  # the greatest value at which a run converged
-    base = np.exp(top.log_p) @ targets.T
-    for k in range(S["rounds"]):
-        ends, left = region.reach(start, which, S["regap"] if k else S["gap"], S["last"] if k or likelihood.model.landscape.convex.all() else S["first"])
-        done = left < np.inf
-        heights = np.vecdot(np.exp(ends.log_p), targets[which]) + left
-        np.maximum.at(settled, (ends.owner[done], which[done]), heights[done])
-        pool = join(pool, ends)
-        before, (best, leader) = best, leaders(pool, targets)
-        beaten = best > settled + S["beat"] * (best - base) + 1e-6
-        LOG[:] = [(~beaten, None)]
-        if k:
-            beaten &= best > before + S["beat"] * (best - base) + 1e-6
+    start = (
+        take(top, np.arange(len(best)).repeat(len(targets)))
+        if likelihood.free
+        else take(pool, leader.ravel())
+    )
+    which = np.resize(np.arange(len(targets)), best.size)
+    if count := summit.n_starts(chunk.problem, SCOUTS):
+        aims = np.resize(np.random.default_rng(chunk.fit.seed).permutation(len(targets)), count)
+        scouts = summit.scattered(chunk, count, SPREAD, targets[aims])
+        start, which = join([start, scouts]), np.append(which, np.resize(aims, len(scouts.owner)))
+    base, noise = np.exp(top.log_p) @ targets.T, POLYTOPE * np.ptp(targets, axis=1)
+    settled = np.full(best.shape, -np.inf)  # the greatest maximum at which a run converged
+    for again in range(ROUNDS):
+        steps = summit.MAX_STEPS if again or likelihood.free else summit.FIRST_STEPS
+        reach = partial(region.reach, again=again > 0, max_steps=steps)
+        ends, maxima = summit.in_groups(likelihood, reach, start, which)
+        np.maximum.at(settled, (ends.owner, which), maxima)
+        pool, before = join([pool, ends]), best
+        best, leader = leaders(pool, targets)
+        beyond = best - BEATEN * (best - base) - noise
+        beaten = (beyond > settled) & (beyond > before if again else True)
         if not beaten.any():
             break
         start, which = take(pool, leader[beaten]), np.nonzero(beaten)[1]
+    LOG[:] = [(settled >= beyond, None)]
     return np.maximum(best, settled)
 
 
+LOG = []
+
+
+def targets_of(fit: Fit, of: Any) -> Array:
+    """Return `of` as a checked vector or matrix."""
+    n_states = fit.inputs.prior.shape[-1]
+    if of is None:
+        limit = MAX_FREE if fit.inputs.features is None else MAX_CURVED
+        if n_states > limit:
+            raise ValueError(
+                f"intervals for all {n_states:,} states are past the limit of {MAX_FREE} states, "
+                f"or {MAX_CURVED:,} with features. Ask for those you need with interval(of=vector)"
+                ", or with features use standard_errors()"
+            )
+        return np.eye(n_states)
+    targets = checks.numbers("of", fit.inputs.by_state("of", of), ("n_states",), signed=True)
+    checks.check_states("of", targets, n_states)
+    if targets.ndim > 2 or not 0 < targets.size <= max(MAX_TARGET_ENTRIES, n_states):
+        raise ValueError(
+            f"of must be a vector, or a matrix of 1 to {MAX_TARGET_ENTRIES:,} entries with a row "
+            f"for each interval, but it has shape {targets.shape}"
+        )
+    return targets
+
+
 def interval(fit: Fit, level: float, of: Any, calibration: bool) -> Array:
-    cutoff = NormalDist().inv_cdf((1 + level) / 2) ** 2
-    n_states = fit.solution.p.shape[-1]
-    targets = np.eye(n_states) if of is None else np.atleast_2d(of := np.asarray(fit.inputs.by_state("of", of), float))
-    both = np.concatenate([-targets, targets])
+    """See `Fit.interval`."""
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {level!r}")
+    cutoff = NormalDist().inv_cdf((1 - float(level)) / 2) ** 2
+    given = targets_of(fit, of)
+    targets = np.atleast_2d(given)
+    # Measured from their least values, so that a large offset costs no digits.
+    offset = targets.min(axis=1)
+    both = np.concatenate([offset[:, None] - targets, targets - offset[:, None]])
 
-    def run(problem: Problem, likelihood: Likelihood, rows: Array) -> Array:
-        solution = take(fit.solution, rows)
-        peaks = summits(problem, likelihood, solution, fit.seed)
-        ends = greatest(problem, likelihood, peaks, both, cutoff, fit.seed)
-        most = np.where(problem.prior[:, None] > 0, both, -np.inf).max(axis=-1)
-        ends = np.maximum(np.minimum(ends, most), solution.p @ both.T)
-        return np.stack([0.0 - ends[:, : len(targets)], ends[:, len(targets) :]], axis=-1)
+    def run(chunk: Chunk) -> Array:
+        p, problem = fit.solution.p[chunk.rows], chunk.problem
+        low, high = np.split(greatest(chunk, both, cutoff), 2, axis=1)
+        estimate = p @ targets.T
+        ends = np.stack(
+            [np.minimum(offset - low, estimate), np.maximum(offset + high, estimate)], -1
+        )
+        ends[problem.residual(p) > problem.tolerance] = np.nan
+        return ends
 
-    ends = each_chunk(fit, calibration, run)
-    return fit.inputs.shaped(ends[:, 0] if np.ndim(of) == 1 else ends)
+    ends = each_chunk(fit, calibration, run, len(targets))
+    return fit.inputs.shaped(ends[:, 0] if given.ndim == 1 else ends)

@@ -18,14 +18,24 @@ from umaxent.core.batch import Array
 from umaxent.core.family import centre, damped_diagonal, normalise, within_reach
 from umaxent.core.terms import Curvature
 from umaxent.inference.likelihood import Likelihood
-from umaxent.inference.steps import System
+from umaxent.inference.steps import TINY, System
 
 # The weight of exact constraints, beside a target whose range is 1.
 RIGID = 1e9
 # A step goes at most this part of the way to zero, in any probability or its multiplier.
 TO_BOUNDARY = 0.99
-TINY = 1e-300
-O = dict(fade=0.2, fademin=0.02, drop=0.1, nu=1.5, shrink=0.2, lim=2.0, rho=1.0, snap=3, pw=0.5)
+# A point counts as feasible this far past the cutoff, relatively, and off the exact constraints.
+OVER, MET = 1e-3, 1e-6
+# The barrier fades to this part of what was left to gain, but by at most the second factor a step.
+FADE, FASTEST = 0.05, 0.02
+# The deviance's weight falls by at most this factor a step, and rises by at most its inverse square.
+DROP = 0.1
+# Damping turns a step toward the gradient; only this part of it also shortens the whole step.
+SHRINK = 0.2
+# The lenient merit overrates the deviance's weight, and all but ignores curvature in exact rows.
+OVERRATE, SOFT = 1.5, 0.01
+# A target within this many tolerances of its greatest value has reached it.
+SNAP = 3
 
 
 class Pace(NamedTuple):
@@ -92,7 +102,16 @@ class Profile(NamedTuple):
         barrier = -dot(likelihood.bounded, [np.log(x + TINY) for x in (p, *tables)])
         height = np.vecdot(self.target, p)
         return Point(
-            0 * height, log_p - log_total, p, tables, signals, excess, residual, height, barrier, pace
+            0 * height,
+            log_p - log_total,
+            p,
+            tables,
+            signals,
+            excess,
+            residual,
+            height,
+            barrier,
+            pace,
         )
 
     def tighten(self, point: Point, length: Array) -> tuple[Point, Array]:
@@ -101,6 +120,16 @@ class Profile(NamedTuple):
 
     def tolerance(self, point: Point) -> Array:
         return self.relative * np.abs(point.height - self.base) + self.absolute
+
+    def feasible(self, point: Point) -> Array:
+        met = point.excess <= (np.inf if self.cutoff is None else self.cutoff * (1 + OVER))
+        if self.likelihood.model.exact:
+            met &= np.abs(point.residual).max(axis=1) < MET
+        return met
+
+    def topped(self, point: Point) -> Array:
+        """Say where the target is as good as at its greatest value, 1."""
+        return (1 - point.height < SNAP * self.tolerance(point)) & self.feasible(point)
 
     def pushes(self, point: Point, gap: Array) -> list[Array]:
         """Return the barrier's force on each probability."""
@@ -115,17 +144,20 @@ class Profile(NamedTuple):
 
     def propose(self, point: Point, damping: Array) -> tuple[Point, Array]:
         pace, model = point.pace, self.likelihood.model
-        free, tolerance = model.basis is None, self.tolerance(point)
+        free, tolerance = self.likelihood.free, self.tolerance(point)
         scale = np.abs(point.height - self.base) + pace.gap + tolerance
         pushes = self.pushes(point, pace.gap)
         step = self.newton(point, pushes, scale, damping)
 
         inside = self.within_region(point, step)
-        fraction = inside if free else np.minimum(inside, within_reach(step.ratios[0], point.log_p)[:, 0])
+        fraction = (
+            inside if free else np.minimum(inside, within_reach(step.ratios[0], point.log_p)[:, 0])
+        )
         for ratio in step.ratios[not free :]:
             fall = np.minimum.reduce(ratio.reshape(len(ratio), -1), axis=1, initial=-TO_BOUNDARY)
             fraction = np.minimum(fraction, TO_BOUNDARY / -fall)
-        fraction = fraction / (1 + O["shrink"] * damping)
+        if damping.any():
+            fraction = ~self.topped(point) * fraction / (1 + SHRINK * damping)
         change, *ratios = [each(fraction, ratio) * ratio for ratio in step.ratios]
         tables = tuple([x + x * ratio for x, ratio in zip(point.tables, ratios, strict=True)])
         trial = self.at(point.log_p + (np.log1p(change) if free else change), tables, None)
@@ -135,7 +167,9 @@ class Profile(NamedTuple):
         if self.cutoff is not None:
             error += step.weight * np.abs(step.rise)
         if model.exact:
-            error += np.vecdot(np.abs(step.hold), np.abs(point.residual - step.hold / self.rigidity(point)))
+            error += np.vecdot(
+                np.abs(step.hold), np.abs(point.residual - step.hold / self.rigidity(point))
+            )
         error *= 1 + damping
         duals = tuple(
             np.maximum(push - dual * ratio, (1 - TO_BOUNDARY) * dual)
@@ -144,26 +178,25 @@ class Profile(NamedTuple):
         gradient = pace.gradient
         if free:
             held = dot(duals, [trial.p, *tables])
-            fade = np.maximum(1 - fraction, O["fade"] * error / held) ** 2
-            gap = held * np.minimum(np.maximum(fade, O["fademin"]), 1)
+            fade = np.maximum(1 - fraction, FADE * error / held) ** 2
+            gap = held * np.minimum(np.maximum(fade, FASTEST), 1)
         else:
             held = pace.gap
-            gap = O["fade"] * error * np.minimum(error / scale, 1) ** O["pw"]
-            gap = np.minimum(np.maximum(gap, O["fademin"] * held), held)
+            gap = FADE * error * np.sqrt(np.minimum(error / scale, 1))
+            gap = np.minimum(np.maximum(gap, FASTEST * held), held)
             force = step.weight[:, None] * step.slope + pace.weight[:, None] * step.turn
             predicted = self.likelihood.rows(point.tables).transpose(force) - self.target
             if model.exact:
                 predicted += model.exact.rows.transpose(step.hold)
             gradient = gradient + fraction[:, None] * (predicted - gradient)
         # A step that had to be cut short to stay near the region had too little weight on it.
-        least = np.where(inside < 1, 1 / np.maximum(inside, 0.01), O["drop"])
+        least = np.where(inside < 1, 1 / np.maximum(inside, DROP**2), DROP)
         weight = np.maximum(step.weight, least * pace.weight)
         slope = step.slope + fraction[:, None] * step.turn
         pace = Pace(weight, np.maximum(gap, 0.3 * tolerance), slope, gradient, duals)
 
         finished = np.maximum(error, held) < tolerance
-        if self.cutoff is not None and not model.exact:
-            finished |= (trial.excess <= self.cutoff) & (1 - trial.height < O["snap"] * tolerance)
+        finished = finished & self.feasible(trial) | self.topped(trial)
         length = np.where(finished, 0, np.maximum(np.sqrt(error / scale), 2e-3))
         return trial._replace(value=self.merit_change(point, trial, step), pace=pace), length
 
@@ -187,20 +220,24 @@ class Profile(NamedTuple):
             forces.append(pair(push, own + slopes.transpose(slope[:, None])[:, 0]))
             stiffness = 2 * each(pace.weight, table) * surprise + dual
             variances.append(table / (stiffness * each(1 + damping, table)))
-        if model.basis is None:
+        if self.likelihood.free:
             diagonal = (pace.duals[0] + (p == 0)) * (1 + damping[:, None])
         else:
             bend = (centre(pace.gradient, p) + pace.gap[:, None]) / scale[:, None]
             diagonal = scale[:, None] * damped_diagonal(p, bend, damping)
         weighted = pace.weight[:, None] * curvature
-        system = System(model.basis, p, diagonal, rows, weighted, rigid, derivatives, variances)
+        system = System(model.family, p, diagonal, rows, weighted, rigid, derivatives, variances)
         changes, shifts = system.solve(forces)
 
         moves = [changes[0] * p[:, None], *changes[1:]]
-        rises = sum(np.matvec(flat(move, 2), flat(force[:, 1], 1)) for move, force in zip(moves, forces, strict=True))
+        rises = sum(
+            np.matvec(flat(move, 2), flat(force[:, 1], 1))
+            for move, force in zip(moves, forces, strict=True)
+        )
         weight = self.multiplier(point, rises)
         change, shift, rise, *tables = [
-            x[:, 0] - each(weight, x[:, 0]) * x[:, 1] for x in (changes[0], shifts, rises, *changes[1:])
+            x[:, 0] - each(weight, x[:, 0]) * x[:, 1]
+            for x in (changes[0], shifts, rises, *changes[1:])
         ]
         turn, flow = curvature * shift, change * p
         ratios = [x / table for x, table in zip(tables, point.tables, strict=True)]
@@ -211,7 +248,16 @@ class Profile(NamedTuple):
         if model.exact:
             hold = rigidity * (point.residual + model.exact.rows.apply(flow))
         gain = dot([pull, *pushes[1:]], [flow, *tables])
-        return Step([change * (p > 0) if model.basis is None else change, *ratios], weight, gain, rise, curl, slope, turn, hold)
+        return Step(
+            [change * (p > 0) if self.likelihood.free else change, *ratios],
+            weight,
+            gain,
+            rise,
+            curl,
+            slope,
+            turn,
+            hold,
+        )
 
     def multiplier(self, point: Point, rises: Array) -> Array:
         """Return the deviance's weight for which the step stops just inside the region's edge.
@@ -232,7 +278,7 @@ class Profile(NamedTuple):
         """Return the part of the step over which the deviance's quadratic model stays moderate."""
         if self.cutoff is None:
             return np.ones(len(step.rise))
-        spare = np.maximum(self.cutoff - point.excess, (O["lim"] - 1) * point.excess)
+        spare = np.maximum(self.cutoff - point.excess, point.excess)
         root = np.sqrt(step.rise**2 + 2 * np.maximum(step.curl, 0) * spare)
         return np.fmin(2 * spare / (step.rise + root), 1)
 
@@ -243,18 +289,18 @@ class Profile(NamedTuple):
         the second lets a long step leave it for a moment.
         """
         model = self.likelihood.model
-        if model.basis is None and not point.tables:
+        if self.likelihood.free and not point.tables:
             # The problem is convex, and the bounds alone keep the steps in check.
             return 0 * trial.excess
         loss = point.height - trial.height + point.pace.gap * (trial.barrier - point.barrier)
         strict = lenient = step.weight * (trial.excess - point.excess)
         if self.cutoff is not None:
             change = softened(trial.excess, self.cutoff) - softened(point.excess, self.cutoff)
-            lenient = O["nu"] * step.weight * change
+            lenient = OVERRATE * step.weight * change
         if model.exact:
             moved, mean = trial.residual - point.residual, (trial.residual + point.residual) / 2
             strict = strict + np.vecdot(moved, self.rigidity(point) * mean)
-            lenient = lenient + np.vecdot(moved, step.hold + O["rho"] * mean)
+            lenient = lenient + np.vecdot(moved, step.hold + SOFT * mean)
         return loss + np.minimum(strict, lenient)
 
 

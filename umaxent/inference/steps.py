@@ -5,30 +5,59 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import centre
-from umaxent.core.free import respond
-from umaxent.core.newton import solve_linear
+from umaxent.core.family import Family, LogLinear, centre, local_model, whiten
+from umaxent.core.free import Free, respond
 from umaxent.core.rows import Rows
 from umaxent.core.terms import Curvature
-from umaxent.inference.calibration import Derivative, spread
+from umaxent.core.wide import Wide
+from umaxent.inference.calibration import Blurred, Derivative, spread
 
-# A negative curvature counts as a positive one of this relative size, so that saddles are left fast.
+# A negative curvature counts as a positive one, smaller by this factor, so as to leave saddles fast.
 SADDLE = 0.3
+TINY = 1e-300
 
 
-class Blurred(NamedTuple):
-    """A full Hessian in the signals, where `Curvature` is a diagonal one."""
+class Chart(NamedTuple):
+    """Coordinates on a family near p: the weights of `centred` rows, or of a wide family's axes."""
 
-    matrix: Array
+    family: Any
+    p: Array
+    centred: Array | None
 
-    def times(self, stack: Array) -> Array:
-        return stack @ self.matrix
+    @classmethod
+    def of(cls, family: Family, p: Array, *, whitened: bool = False) -> "Chart":
+        if isinstance(family, Wide):
+            return cls(family, p, None)
+        basis = family.basis if isinstance(family, LogLinear) else np.eye(p.shape[-1])
+        centred = basis - np.matvec(basis, p)[..., None]
+        return cls(family, p, whiten(centred, p) if whitened else centred)
+
+    def hessian(self, diagonal: Array, curvatures: Any) -> Array:
+        if self.centred is not None:
+            return local_model(self.centred, self.p, self.p, diagonal, curvatures)[1]
+        axes = self.family.axes
+        return axes.T @ self.family.quadratic(self.p, self.p, diagonal, curvatures)[1] @ axes
+
+    def slopes(self, forces: Array) -> Array:
+        """Map a stack of centred gradients in p to gradients in the coordinates."""
+        flows = forces * self.p[:, None]
+        if self.centred is not None:
+            return flows @ self.centred.mT
+        return np.stack([(self.family.features @ flow.T).T for flow in flows]) @ self.family.axes
+
+    def tilts(self, steps: Array) -> Array:
+        """Map a stack of steps in the coordinates to changes in log p."""
+        if self.centred is not None:
+            return steps @ self.centred
+        tilts = np.stack([step @ self.family.axes.T @ self.family.features for step in steps])
+        tilts -= np.vecdot(tilts, self.p[:, None])[..., None]
+        return tilts
 
 
 class System(NamedTuple):
     """A Hessian: a diagonal in p and in each table, and data terms in the signals that they give."""
 
-    basis: Array | None  # of the family
+    family: Family
     p: Array
     diagonal: Array  # in log p; with no features, divided by p
     rows: Rows
@@ -48,9 +77,7 @@ class System(NamedTuple):
             return [changes], self.rows.apply_each(changes * self.p[:, None])
         tables = list(zip(self.derivatives, self.variances, forces[1:], strict=True))
         drift = sum(slopes.apply(spread(variance, force)) for slopes, variance, force in tables)
-        noise = sum(slopes.noise(variance) for slopes, variance, _ in tables)
-        identity, curvature = np.eye(self.curvature.shape[-1]), self.curvature[..., None]
-        blurred = Blurred(solve_linear(identity + curvature * noise, curvature * identity))
+        blurred = Blurred.of(self.curvature, self.derivatives, self.variances)
         felt = forces[0] - blurred.times(np.asarray(drift)) @ self.rows.columns.mT
         changes = [self.move(blurred, felt)]
         shifts = self.rows.apply_each(changes[0] * self.p[:, None])
@@ -62,15 +89,13 @@ class System(NamedTuple):
 
     def move(self, curvature: Any, forces: Array) -> Array:
         p, curvatures = self.p, [*self.rigid, (self.rows, curvature)]
-        if self.basis is None:
-            return respond(p, self.diagonal, curvatures, centre(forces, p[:, None]))
-        centred = self.basis - np.matvec(self.basis, p)[..., None]
-        motion = centred * p[:, None]
-        hessian = (centred * self.diagonal[:, None]) @ centred.mT
-        for rows, part in curvatures:
-            jacobian = rows.apply_each(motion)
-            hessian += part.times(jacobian) @ jacobian.mT
+        forces = centre(forces, p[:, None])
+        if isinstance(self.family, Free):
+            return respond(p, self.diagonal, curvatures, forces)
+        chart = Chart.of(self.family, p, whitened=bool(self.rigid))
+        hessian = chart.hessian(self.diagonal, curvatures)
         hessian[~np.isfinite(hessian)] = 0
         sizes, axes = np.linalg.eigh(hessian)
-        sizes = np.maximum(sizes, -SADDLE * sizes) + 1e-15 * np.abs(sizes[:, -1:]) + 1e-300
-        return (forces @ motion.mT @ axes / sizes[:, None]) @ axes.mT @ centred
+        sizes = np.maximum(sizes, -SADDLE * sizes) + 1e-15 * np.abs(sizes[:, -1:]) + TINY
+        slopes = chart.slopes(forces)
+        return chart.tilts((slopes @ axes / sizes[:, None]) @ axes.mT)

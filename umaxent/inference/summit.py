@@ -1,114 +1,174 @@
-"""The unpenalised maximum of the likelihood, and the other local maxima."""
+"""The unpenalised maximum of the likelihood, over p and any calibrated tables together."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from umaxent.core.batch import Array, put, take
-from umaxent.core.counts import likelihood_term, optimise
+from umaxent.core.batch import Array, take
+from umaxent.core.family import normalise
 from umaxent.core.newton import minimise
-from umaxent.core.problem import Problem, Solution, log
-from umaxent.inference.likelihood import Likelihood
-from umaxent.inference.profile import TINY, Point, Profile
+from umaxent.core.problem import Problem, log
+from umaxent.fit import Fit
+from umaxent.inference.calibration import smoothed
+from umaxent.inference.likelihood import Chunk, Likelihood
+from umaxent.inference.profile import Profile
+from umaxent.inference.steps import TINY
 
-MAX_STEPS = 150
 # The deviance is found to within this.
-ACCURACY = 1e-8
+ACCURACY = 2e-6
+# Most runs in a curved family end within the first number of steps. Only the best go on.
+FIRST_STEPS, MAX_STEPS = 18, 150
+# Random starts in a curved family, and the range of the root mean square of their tilts.
+STARTS, SPREAD = 14, (0.5, 5.0)
+# Runs go together in groups of about this many entries, which bounds the memory.
+GROUP_ENTRIES = 2**20
+# A problem has only as many random starts as hold this many entries of its features.
+START_ENTRIES = 2**19
 
 
 class Points(NamedTuple):
-    """Distributions, with their tables: any number for each problem."""
+    """Distributions with their tables: any number of them for each problem."""
 
     owner: Array  # which problem
     log_p: Array
     tables: tuple[Array, ...]
-    deviance: Array
+    deviance: Array  # infinite if the point is of no use
 
 
-def join(*parts: Points) -> Points:
-    owner, log_p, tables, deviance = zip(*parts, strict=True)
-    joined = tuple(map(np.concatenate, zip(*tables, strict=True)))
-    return Points(np.concatenate(owner), np.concatenate(log_p), joined, np.concatenate(deviance))
+# Each fit's maxima, which the test of fit, the standard errors and the intervals all need.
+FOUND: WeakKeyDictionary[Fit, dict[tuple[bool, int], Points]] = WeakKeyDictionary()
 
 
-def best_of(owner: Array, score: Array) -> Array:
-    """Return the position of the lowest score of each owner. Every owner must have one."""
-    order = np.lexsort((score, owner))
-    return order[np.diff(owner[order], prepend=-1) > 0]
+def join(parts: list[Any]) -> Any:
+    """Join batches end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], tuple):
+        return tuple.__new__(type(parts[0]), [join(list(x)) for x in zip(*parts, strict=True)])
+    return np.concatenate(parts)
 
 
-def smoothed(counts: Array, added: Array | float) -> Array:
-    """Return a table's frequencies, with so many counts shared among its empty cells."""
-    empty = counts == 0
-    filled = counts + empty * added / np.maximum(empty.sum(axis=(1, 2), keepdims=True), 1)
-    return filled / filled.sum(axis=-2, keepdims=True)
+def in_groups(
+    likelihood: Likelihood, function: Callable[..., Any], start: Points, *extras: Any
+) -> Any:
+    """Call `function(start, *extras)` on a few runs at a time, and join what it returns."""
+    size = max(1, GROUP_ENTRIES // likelihood.entries)
+    groups = [slice(first, first + size) for first in range(0, len(start.owner), size)]
+    return join([function(*take((start, *extras), group)) for group in groups])
 
 
-def measured(likelihood: Likelihood, owner: Array, log_p: Array) -> Points:
-    """Return these distributions, with the tables as they were observed."""
+def best_of(points: Points) -> Array:
+    """Return the position of each problem's point of least deviance."""
+    order = np.lexsort((points.deviance, points.owner))
+    return order[np.diff(points.owner[order], prepend=-1) > 0]
+
+
+def scattered(
+    chunk: Chunk, count: int, spread: tuple[float, float], aims: Array | None = None
+) -> Points:
+    """Return random starts, leaning toward `aims`, for each problem whose family is curved.
+
+    Every problem sees the same random numbers, so its answer does not depend on its batch.
+    """
+    model, rng = chunk.likelihood.model, np.random.default_rng(chunk.fit.seed)
+    curved = np.flatnonzero(~model.landscape.convex)
+    owner, log_p = np.repeat(curved, count), model.log_prior[:0]
+    if len(owner):
+        family = take(model.family, owner)
+
+        def unit(tilts: Array) -> Array:
+            tilts = family.project(np.resize(tilts, (len(owner), tilts.shape[-1])))
+            return tilts / np.maximum(tilts.std(axis=1, keepdims=True), 1e-9)
+
+        tilt = unit(rng.standard_normal((count, log_p.shape[-1])))
+        if aims is not None:
+            tilt = unit(tilt + 2 * unit(aims))
+        log_p = (
+            model.log_prior[owner] + np.resize(np.geomspace(*spread, count), (len(owner), 1)) * tilt
+        )
+    tables = tuple(smoothed(counts[owner], 0.5) for counts in chunk.likelihood.counts)
+    return Points(owner, log_p, tables, np.full(len(owner), np.inf))
+
+
+def n_starts(problem: Problem, wanted: int) -> int:
+    """Return how many random starts a problem can afford."""
+    if problem.features is None:
+        return 0
+    return min(wanted, START_ENTRIES // prod(problem.features.shape[-2:]))
+
+
+def inward(likelihood: Likelihood, start: Points, share: float) -> Points:
+    """Move points off the bounds: by `share` of a count in the tables, and of a standard error in p."""
+    tables = tuple(
+        (table + share * smoothed(counts[start.owner], 1.0)) / (1 + share)
+        for table, counts in zip(start.tables, likelihood.counts, strict=True)
+    )
+    if not likelihood.free:
+        return start._replace(tables=tables)
+    even, size = take((likelihood.bounded[0], likelihood.statistic.size), start.owner)
+    even = even / even.sum(axis=1, keepdims=True)
+    log_p = log(np.exp(start.log_p) + share * even / np.sqrt(size[:, None]))
+    return start._replace(log_p=log_p, tables=tables)
+
+
+def estimates(chunk: Chunk) -> Points:
+    """Return the fit's own p and its alternatives, with the tables as they were observed."""
+    solution, likelihood = take(chunk.fit.solution, chunk.rows), chunk.likelihood
+    owner = np.arange(len(chunk.rows))
+    log_p = likelihood.model.log_prior + solution.tilt
+    log_p -= normalise(likelihood.model.log_prior, solution.tilt)[1]
+    others = np.concatenate(list(solution.alternatives))
+    if len(others):
+        owner = np.append(owner, np.repeat(owner, [len(found) for found in solution.alternatives]))
+        log_p = np.concatenate([log_p, log(others)])
     part = take(likelihood, owner)
-    tables = tuple(smoothed(counts, TINY**0.1) for counts in part.counts)
+    tables = tuple(smoothed(counts, 0.0) for counts in part.counts)
     with np.errstate(all="ignore"):
         deviance = part.deviance(part.rows(tables).apply(np.exp(log_p)), tables)
     return Points(owner, log_p, tables, np.fmin(deviance, np.inf))
 
 
-def optima_of(problem: Problem, likelihood: Likelihood, solution: Solution) -> Points:
-    """Return a solution's p and its alternatives."""
-    owner = np.arange(len(solution.p))
-    others = np.repeat(owner, [len(found) for found in solution.alternatives])
-    log_p = [problem.log_prior + solution.tilt, log(np.concatenate(list(solution.alternatives)))]
-    return measured(likelihood, np.concatenate([owner, others]), np.concatenate(log_p))
+def climb(
+    likelihood: Likelihood, start: Points, gap: float, max_steps: int
+) -> tuple[Points, Array]:
+    """Minimise the deviance from each start, behind a barrier that at first holds back `gap` of it."""
+
+    def run(start: Points) -> tuple[Points, Array]:
+        part, zeros = take(likelihood, start.owner), np.zeros(len(start.owner))
+        weight = 1 / part.statistic.size
+        objective = Profile(
+            part, np.zeros(start.log_p.shape), zeros, None, zeros, 0.0, ACCURACY * weight + TINY
+        )
+        point = objective.start(start.log_p, start.tables, weight, gap * weight)
+        point, converged = minimise(objective, point, max_steps=max_steps)
+        deviance = np.where(objective.feasible(point), point.excess, np.inf)
+        return Points(start.owner, point.log_p, point.tables, deviance), converged
+
+    return in_groups(likelihood, run, start)
 
 
-T = dict(acc=1e-6, n=12, lo=0.5, hi=4, first=20, gap=1.0, mix=0.3, fgap=1)
-
-
-def climb(likelihood: Likelihood, start: Points, gap: Array | float, max_steps: int) -> tuple[Points, Array]:
-    """Minimise the deviance from each start, behind a barrier that is first worth `gap` of it."""
-    part, zeros = take(likelihood, start.owner), np.zeros(len(start.owner))
-    weight = 1 / part.statistic.size
-    objective = Profile(part, np.zeros(start.log_p.shape), zeros, None, zeros, 0.0, T["acc"] * weight + 1e-20)
-    point = objective.start(start.log_p, start.tables, weight, gap * weight)
-    point, converged = minimise(objective, point, max_steps=max_steps)
-    met = np.abs(point.residual).max(axis=1, initial=0) < 1e-6
-    return Points(start.owner, point.log_p, point.tables, np.where(met, np.fmin(point.excess, np.inf), np.inf)), converged
-
-
-def scattered(likelihood, count, low, high, rng, aims=None):
-    model = likelihood.model
-    curved = np.flatnonzero(~model.landscape.convex)
-    owner = np.repeat(curved, count)
-    family = take(model.family, owner)
-
-    def unit(tilts: Array) -> Array:
-        tilts = family.project(np.tile(tilts, (len(curved), 1)))
-        return tilts / np.maximum(tilts.std(axis=1, keepdims=True), 1e-300)
-
-    tilt = unit(rng.standard_normal((count, model.log_prior.shape[-1])))
-    spread = np.tile(np.geomspace(low, high, count), len(curved))[:, None]
-    return owner, model.log_prior[owner] + spread * tilt
-
-
-def summits(problem: Problem, likelihood: Likelihood, solution: Solution, seed: int) -> Points:
+def summits(chunk: Chunk) -> Points:
     """Return local maxima of each problem's likelihood, or with no counts its known solutions."""
-    model = likelihood.model
-    known = optima_of(problem, likelihood, solution)
-    if not problem.sampled:
+    likelihood, found = chunk.likelihood, FOUND.setdefault(chunk.fit, {})
+    key = likelihood.calibration is None, chunk.rows[0]
+    if key not in found:
+        found[key] = search(chunk)
+    return found[key]
+
+
+def search(chunk: Chunk) -> Points:
+    likelihood, known = chunk.likelihood, estimates(chunk)
+    if not chunk.problem.sampled:
         return known
-    owner, log_p, gap = known.owner, known.log_p, T["gap"]
-    if model.basis is None:
-        size = likelihood.statistic.size[owner, None]
-        share = T["mix"] * size**-0.5
-        log_p = log(np.exp(log_p) * (1 - share) + share * likelihood.bounded[0][owner])
-        gap = T["fgap"] * log_p.shape[-1]
-    else:
-        more = scattered(likelihood, T["n"], T["lo"], T["hi"], np.random.default_rng(seed))
-        owner, log_p = np.concatenate([owner, more[0]]), np.concatenate([log_p, more[1]])
-    tables = tuple(smoothed(counts[owner], 0.5) for counts in likelihood.counts)
-    start = Points(owner, log_p, tables, 0.0 * owner)
-    ends, converged = climb(likelihood, start, gap, MAX_STEPS if model.basis is None else T["first"])
-    best = best_of(ends.owner, ends.deviance)
+    start = inward(likelihood, known, 0.3)
+    if likelihood.free:
+        return join([known, climb(likelihood, start, known.log_p.shape[-1], MAX_STEPS)[0]])
+    start = join([start, scattered(chunk, n_starts(chunk.problem, STARTS), SPREAD)])
+    ends, converged = climb(likelihood, start, 0.1, FIRST_STEPS)
+    best = best_of(ends)
     if len(again := best[~converged[best]]):
-        ends = join(ends, climb(likelihood, take(ends, again), 1e-3, MAX_STEPS)[0])
-    return join(known, ends)
+        ends = join([ends, climb(likelihood, take(ends, again), 1e-3, MAX_STEPS)[0]])
+    return join([known, ends])

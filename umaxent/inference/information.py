@@ -1,0 +1,98 @@
+"""The directions in which p can move, sorted by how much the signals show of each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from umaxent.core.batch import Array
+from umaxent.core.problem import Problem
+from umaxent.core.rows import Dense, Rows, stack_rows
+from umaxent.core.terms import Curvature
+from umaxent.inference.likelihood import Chunk
+from umaxent.inference.steps import TINY, Chart
+
+# A direction shows between none and all of the information that the states themselves would give
+# of it. Less than this part is rounding.
+UNSEEN = 1e-12
+
+
+class Directions(NamedTuple):
+    """Stacks of steps in a chart, each of length 1 in the Fisher metric, or else zero."""
+
+    chart: Chart
+    seen: Array  # they move the counted signals, and not the exact ones
+    blind: Array  # they move p, and no signal
+    idle: Array  # they move only states of probability zero; of length 1 in the chart
+
+
+def directions(chunk: Chunk, p: Array, support: Array, tables: tuple[Array, ...]) -> Directions:
+    """Sort the ways of moving from p that stay on `support`."""
+    model = chunk.likelihood.model
+    # With no features the same moves are open everywhere, even from a probability of zero.
+    at = support * (1.0 if chunk.likelihood.free else p)
+    chart = Chart.of(model.family, at / at.sum(axis=-1, keepdims=True))
+    sizes, axes = np.linalg.eigh(chart.hessian(chart.p, []))
+    moves = (sizes > UNSEEN)[..., None]
+    steps = axes.mT * moves / np.sqrt(np.maximum(sizes, UNSEEN))[..., None]
+    nothing = np.zeros(p.shape)
+
+    def split(steps: Array, rows: Rows, curvature: Any) -> tuple[Array, Array]:
+        """Return the mixtures of `steps` that this data term sees, and those that it does not."""
+        matrix = steps @ chart.hessian(nothing, [(rows, curvature)]) @ steps.mT
+        # Steps that are zero must not be mixed with those that are only unseen.
+        np.einsum("nii->ni", matrix)[...] -= ~steps.any(axis=-1)
+        sizes, axes = np.linalg.eigh(matrix)
+        real, shown = sizes > -0.5, sizes > UNSEEN * np.maximum(sizes[:, -1:], 1)
+        steps = axes.mT @ steps
+        return steps * shown[..., None], steps * (real & ~shown)[..., None]
+
+    if model.exact:
+        steps = split(steps, model.exact.rows, Curvature(np.ones((len(p), 1)) * model.exact.scale))[
+            1
+        ]
+    seen = 0 * steps
+    if chunk.problem.sampled:
+        rows = signal_rows(chunk, tables)
+        seen, steps = split(
+            steps, rows, Curvature(fisher(chunk.problem, rows.apply(chart.p), False))
+        )
+    return Directions(chart, seen, steps, axes.mT * ~moves)
+
+
+def signal_rows(chunk: Chunk, tables: tuple[Array, ...]) -> Rows:
+    """Return the likelihood's rows, but with no pooling of the signals that were never seen."""
+    if chunk.likelihood.calibration:
+        return Dense(chunk.likelihood.calibration.rows(tables))
+    blocks = []
+    for channel, _, efficiency in chunk.problem.sampled:
+        blocks += [channel] if efficiency is None else [efficiency[:, None], channel]
+    return stack_rows(blocks)
+
+
+def expected_counts(problem: Problem, signals: Array) -> list[tuple[Array, Array]]:
+    """Return each sample's expected counts, and its size over its chance of detection."""
+    found, start = [], 0
+    for _, counts, efficiency in problem.sampled:
+        start += efficiency is not None
+        q = signals[:, start : (start := start + counts.shape[-1])]
+        rate = counts.sum(axis=-1, keepdims=True) / np.maximum(q.sum(axis=-1, keepdims=True), TINY)
+        found.append((rate * q, rate))
+    return found
+
+
+def fisher(problem: Problem, signals: Array, whole: bool) -> Array:
+    """Return the Fisher information in the signals: of the `whole` samples, or of one draw each.
+
+    In a whole sample, a signal expected less than once is as uncertain as one expected once.
+    """
+    parts = []
+    for source, (counts, rate) in zip(
+        problem.sampled, expected_counts(problem, signals), strict=True
+    ):
+        size = counts.sum(axis=-1, keepdims=True)
+        counts = np.maximum(counts, 1 if whole else 1e-100)
+        scale = rate**2 / (1 if whole else size)
+        if source.efficiency is not None:
+            parts.append(-scale / counts.sum(axis=-1, keepdims=True))
+        parts.append(scale / counts)
+    return np.concatenate(parts, axis=-1)
