@@ -32,21 +32,24 @@ def chi2(channel: np.ndarray, counts: np.ndarray, features: np.ndarray, solver: 
 
 
 def compare_relaxations(rng: np.random.Generator, per_cell: int = 10) -> None:
-    """Solve a batch of 100 in each cell (4 problems at 25 sizes), and a sample of it by NLopt."""
-    rows = []
+    """Solve batches of 1,000 and of 100 in each cell (at 25 sizes), and a sample by NLopt."""
+    rows, seconds = [], np.zeros(3)
     for cell in CELLS:
-        problems = draw(*cell, 4, rng=rng, alpha=[3])
+        problems = draw(*cell, 40, rng=rng, alpha=[3])
         counts = draw_samples(problems, SAMPLE_SIZES, rng=rng)[1]
         channel, features = problems.channel, problems.features
-        our_time, ours = timed(partial(chi2, channel, counts, features, "newton"))
+        large, ours = timed(partial(chi2, channel, counts, features, "newton"))
+        small, few = timed(partial(chi2, channel[:4], counts[:, :4], features[:4], "newton"))
         n, b = np.unravel_index(rng.choice(ours.ok.size, per_cell, replace=False), ours.ok.shape)
-        their_time, theirs = timed(partial(chi2, channel[b], counts[n, b], features[b], "slsqp"))
-        times = np.full((2, per_cell), [[our_time / ours.ok.size], [their_time / per_cell]])
-        rows.append([*times, ours.ok[n, b], theirs.ok, theirs.entropy - ours.entropy[n, b]])
-    our_time, their_time, our_ok, their_ok, shortfall = np.hstack(rows)
-    report("chi2, ms a problem: newton, in batches", 1000 * our_time.mean())
-    report("chi2, ms a problem: slsqp", 1000 * their_time.mean())
-    report("chi2, speed against slsqp", their_time.sum() / our_time.sum(), at_least=50)
+        single, theirs = timed(partial(chi2, channel[b], counts[n, b], features[b], "slsqp"))
+        seconds += [single / per_cell, large / ours.ok.size, small / few.ok.size]
+        rows.append([ours.ok[n, b], theirs.ok, theirs.entropy - ours.entropy[n, b]])
+    our_ok, their_ok, shortfall = np.hstack(rows)
+    their_time, *our_times = 1000 * seconds / len(CELLS)
+    report("chi2, ms a problem: slsqp", their_time)
+    for size, our_time in zip(["1,000", "100"], our_times, strict=True):
+        report(f"chi2, ms a problem: newton, in batches of {size}", our_time)
+        report(f"chi2, speed in batches of {size}", their_time / our_time, at_least=50)
     report(f"chi2, % feasible of {len(our_ok)}: slsqp", 100 * their_ok.mean())
     report("chi2, % feasible: newton", 100 * our_ok.mean(), at_least=100 * their_ok.mean())
     report("chi2, problems that only slsqp solved", np.sum(their_ok > our_ok), at_most=0)

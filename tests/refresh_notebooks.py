@@ -24,6 +24,9 @@ def refresh(path):
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        for output in cell.get("outputs", ()):
+            # A widget dies with its kernel, and would hide the static picture stored beside it.
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     nbformat.write(nbformat.from_dict(notebook), path)
 
 

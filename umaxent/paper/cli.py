@@ -27,6 +27,7 @@ PAPER = {
     "table1": (),
     "figure7_table2": ("figure7", "table2"),
     "table4": (),
+    "counterexamples": (),
     "report": (),
 }
 
@@ -38,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(
             "umaxent: this command needs the notebooks extra: pip install 'umaxent[notebooks]'"
         )
+    if options.jobs is not None and options.jobs < 1:
+        sys.exit("umaxent: --jobs must be at least 1")
     try:
         plan = make_plan(options.notebooks or PAPER, dict(options.parameter), options.scale)
         out = options.out or default_out(plan, options.scale)
@@ -66,7 +69,7 @@ def make_plan(names: Collection[str], given: dict[str, str], scale: str) -> dict
     plan = {}
     for name, declared in defaults.items():
         values = {
-            key: _parse(text, declared[key]) for key, text in given.items() if key in declared
+            key: _parse(key, text, declared[key]) for key, text in given.items() if key in declared
         }
         values = {key: value for key, value in values.items() if value != declared[key]}
         plan[name] = values | {k: v for k, v in (("scale", scale), ("out", None)) if k in declared}
@@ -109,10 +112,11 @@ def reproduce(plan: dict[str, dict], out: Path) -> int:
 
 
 def kernel_config() -> Any:
-    """Encrypt the connection to a kernel that supports it. Such a kernel complains otherwise."""
+    """Encrypt the connection where the kernel can, and quiet its log, which is noisy at exit."""
     from traitlets.config import Config
 
-    return Config({"KernelManager": {"transport_encryption": "auto"}})
+    quiet = {"extra_arguments": ["--log-level=CRITICAL"]}
+    return Config({"KernelManager": {"transport_encryption": "auto"}, "NotebookClient": quiet})
 
 
 def _execute(name: str, values: dict, staging: Path) -> None:
@@ -144,16 +148,18 @@ def _read(name: str) -> Any:
     return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
 
 
-def _parse(text: str, default: Any) -> Any:
-    """Read a value as a Python literal, unless it replaces a string or is no literal."""
+def _parse(name: str, text: str, default: Any) -> Any:
+    """Read a value as a Python literal of its default's kind. A default of None takes any."""
     if isinstance(default, str):
         return text
     try:
-        return ast.literal_eval(text)
+        value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        if default is None:
-            return text
-        raise ValueError(f"cannot read {text!r} as a value like {default!r}") from None
+        value = text
+    kinds = {type(value), type(default)}
+    if default is None or len(kinds) == 1 or kinds in ({int, float}, {list, tuple}):
+        return value
+    raise ValueError(f"{name} should be like {default!r}, not {text!r}")
 
 
 def _check_known(kind: str, names: Collection[str], known: Collection[str]) -> None:

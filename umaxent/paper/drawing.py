@@ -10,8 +10,8 @@ from matplotlib.axis import Axis
 from umaxent.paper.style import ALGORITHMS, GUIDE
 from umaxent.paper.tables import RECOVERED
 
-# Errors below this are rounding, and many are exactly 0. Log axes draw them all here.
-FLOOR = 1e-16
+# Smaller errors measure only the solver, and many are exactly 0. Log axes draw them all here.
+FLOOR = 1e-10
 ERROR = r"$D_\mathrm{KL}$(estimate $\Vert$ truth), nats"
 LABELS = {
     "n_features": r"number of features $|\phi|$",
@@ -62,6 +62,7 @@ def boxes(ax: Axes, table: pd.DataFrame) -> None:
             places, rows["mean"], linestyle="", mec="black", mew=0.6, zorder=3, label=name, **style
         )
     ax.set(yscale="log", xticks=rows.index, xlabel=LABELS[rows.index.name], ylabel=ERROR)
+    ax.axhline(RECOVERED, zorder=0, **GUIDE)
     _mark_floor(ax.yaxis)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(names))
 
@@ -100,15 +101,15 @@ def scatter(ax: Axes, results: pd.DataFrame, modes: pd.DataFrame) -> None:
     two, one = (results[name].clip(lower=FLOOR) for name in ("uMaxEnt, 2 channels", "uMaxEnt"))
     colour = ALGORITHMS["uMaxEnt"]["color"]
     ax.scatter(two, one, s=7, color=colour, alpha=0.3, linewidths=0, rasterized=True)
-    limits = (FLOOR / 10, 100)
+    limits = (FLOOR / 5, 30)
     ax.plot(limits, limits, **GUIDE)
     ax.axhline(RECOVERED, color="0.8", linewidth=0.8)
     ax.axvline(RECOVERED, color="0.8", linewidth=0.8)
     corners = {
-        ("high", "low"): (0.28, 0.75, "recovered with\ntwo channels"),
-        ("high", "high"): (0.84, 0.58, "recovered\nby neither"),
-        ("low", "low"): (0.17, 0.4, "recovered\nby both"),
-        ("low", "high"): (0.76, 0.25, "recovered with\none channel only"),
+        ("high", "low"): (0.185, 0.5, "recovered\nwith two"),
+        ("high", "high"): (0.8, 0.48, "recovered\nby neither"),
+        ("low", "low"): (0.215, 0.068, "recovered\nby both"),
+        ("low", "high"): (0.66, 0.16, "recovered with\none channel only"),
     }
     for corner, (x, y, words) in corners.items():
         words += f"\n{modes['share'].get(corner, 0):.1%}"
@@ -148,7 +149,7 @@ def added_channels(ax: Axes, table: pd.DataFrame) -> None:
 
 
 def _mark_floor(axis: Axis) -> None:
-    powers = range(round(np.log10(FLOOR)), 1, 4)
+    powers = range(round(np.log10(FLOOR)), 1, 2)
     labels = [f"$10^{{{power}}}$" for power in powers]
     axis.set_ticks([10.0**power for power in powers], [f"≤{labels[0]}", *labels[1:]])
     axis.minorticks_off()
