@@ -16,8 +16,13 @@ N_MOVES, TARGET_MS = 40, 100
 STOPWATCH = """root => {
     root.addEventListener("pointermove", (event) => { window.moved = event.timeStamp }, true);
     new MutationObserver(() => requestAnimationFrame(() => {
-        if (root.getAttribute("aria-busy") == "false") window.delay = performance.now() - moved;
+        if (root.getAttribute("aria-busy") == "false") window.answered?.(performance.now() - moved);
     })).observe(root, { attributeFilter: ["data-answer"] });
+}"""
+# A promise, since polling would take processor time from the page. Earlier frames pass first.
+RESET = """async () => {
+    await new Promise(requestAnimationFrame);
+    window.delay = new Promise((resolve) => { window.answered = resolve });
 }"""
 
 
@@ -29,9 +34,9 @@ def delays(reader: Reader, points: np.ndarray) -> list[float]:
     page.mouse.down()
     reader.settle()
     for pixel in pixels:
-        page.evaluate("new Promise(requestAnimationFrame).then(() => { window.delay = null })")
+        page.evaluate(RESET)
         page.mouse.move(*pixel)
-        times.append(page.wait_for_function("window.delay").json_value())
+        times.append(page.evaluate("delay"))
     page.mouse.up()
     return times
 

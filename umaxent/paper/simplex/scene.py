@@ -110,8 +110,9 @@ class Scene(NamedTuple):
         for name, each in fits.items():
             points[name] = each.p[None] if each and each.ok else np.empty((0, 3))
         # With counts, every point of the family inside the region is a rival: only ties stand out.
-        if fit and fit.ok and (system.n_samples is None or "tied" in fit.status):
-            points |= {"other optimum": p[None] for p in fit.alternatives[:1]}
+        rivals = fit and fit.ok and (system.n_samples is None or "tied" in fit.status)
+        if fit and rivals and len(fit.alternatives):
+            points["other optimum"] = fit.alternatives[:1]
         points["uniform"] = np.full((1, 3), 1 / 3)
         return cls(sets, points, verdict(system, fit))
 
