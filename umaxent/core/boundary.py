@@ -10,6 +10,8 @@ from umaxent.core.wide import Wide
 
 # An iterate that runs off to infinity stops with about 1e-11 on the states that it is leaving.
 VANISHING = 1e-9
+# Other states may be leaving far more slowly. Dropping those too must meet the signals exactly.
+SLOWER = (1e-6, 1e-3, 0.1)
 # Below this, a singular value or a slope of well-scaled rows is zero.
 FLAT = 1e-6
 
@@ -20,26 +22,30 @@ def take_limits(problem: Problem, solution: Solution, family: Family | Array) ->
     `family` may be given by rows that span its tilts. A state that is merely improbable
     keeps its probability, and so does one that is needed to explain a signal.
     """
-    vanishing = (solution.p < VANISHING * min(1, 100 / solution.p.shape[-1])) & (problem.prior > 0)
-    if not vanishing.any() or isinstance(family, Wide):
+    unit = min(1, 100 / solution.p.shape[-1])
+    small = (solution.p < VANISHING * unit) & (problem.prior > 0)
+    if not small.any() or isinstance(family, Wide):
         return solution
-    rows = np.flatnonzero(vanishing.any(axis=-1) & solution.feasible)
-    part, p, vanishing = take((problem, solution.p, vanishing), rows)
     basis = family.basis if isinstance(family, LogLinear) else family
-    if isinstance(basis, np.ndarray):
-        vanishing &= receding(
-            basis[rows], solution.tilt[rows], ~vanishing & (p > 0), part.prior > 0
-        )
-    limit = np.where(vanishing, 0, p)
-    limit /= limit.sum(axis=-1, keepdims=True)
-    residual = part.residual(limit)
-    sound = vanishing.any(axis=-1)
-    sound &= residual <= np.minimum(4 * part.residual(p) + 1e-13, problem.tolerance)
-    for source in (*part.exact, *part.sampled):
-        sound &= ((source.signals(limit) > 0) | (source.values == 0)).all(axis=-1)
-    rows = rows[sound]
-    solution.p[rows], solution.residual[rows] = limit[sound], residual[sound]
-    solution.boundary[rows] = True
+    rows = np.flatnonzero(small.any(axis=-1) & solution.feasible)
+    slow = SLOWER if problem.exact and isinstance(family, LogLinear) else ()
+    for level in (VANISHING, *slow):
+        part, p = take((problem, solution.p), rows)
+        vanishing = (p < level * unit) & (part.prior > 0)
+        if isinstance(basis, np.ndarray):
+            kept = ~vanishing & (p > 0)
+            vanishing &= receding(basis[rows], solution.tilt[rows], kept, part.prior > 0)
+        limit = np.where(vanishing, 0, p)
+        limit /= limit.sum(axis=-1, keepdims=True)
+        residual, before = part.residual(limit), part.residual(p)
+        allowed = 4 * before + 1e-13 if level == VANISHING else np.minimum(before / 10, 1e-15)
+        sound = vanishing.any(axis=-1) & (residual <= np.minimum(allowed, problem.tolerance))
+        for source in (*part.exact, *part.sampled):
+            sound &= ((source.signals(limit) > 0) | (source.values == 0)).all(axis=-1)
+        solution.p[rows[sound]], solution.residual[rows[sound]] = limit[sound], residual[sound]
+        solution.boundary[rows[sound]] = True
+        if not len(rows := rows[~sound]):
+            break
     return solution
 
 

@@ -13,7 +13,7 @@ from umaxent.core.objective import RIGID, Entropic
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import Rows, stack_rows
 from umaxent.core.search import Landscape, search, search_wide
-from umaxent.core.terms import EDGE, Deviance, Misfit, Region, Squares, Term
+from umaxent.core.terms import EDGE, GIVE, Deviance, Misfit, Region, Squares, Term
 from umaxent.core.wide import Wide
 
 # Beside exact channels the likelihood's weight stays below this, so that they prevail over it.
@@ -147,6 +147,16 @@ def solve_ml(problem: Problem, seed: int) -> Solution:
     return take_limits(problem, solution._replace(penalty=0 * solution.penalty), model.family)
 
 
+def weakness(problem: Problem) -> Array | float:
+    """Return about how many signals of a lone channel tell as much as one state seen directly."""
+    channel = problem.sampled[0].channel
+    if len(problem.sampled + problem.exact) > 1 or not isinstance(channel, np.ndarray):
+        return 1.0
+    mean = np.matvec(channel, problem.prior)
+    spread = np.matvec((channel - mean[..., None]) ** 2, problem.prior) / np.maximum(mean, 1e-300)
+    return np.clip(min(channel.shape[1:]) / (spread.sum(axis=-1) + 1e-300), 1, 1e6)
+
+
 def optimise(
     problem: Problem, model: Model, term: Term, within: Array | float, seed: int
 ) -> Solution:
@@ -154,17 +164,38 @@ def optimise(
     convex = model.landscape.convex & all(source.efficiency is None for source in problem.sampled)
     # The counts pull p off the exact constraints by about the ratio of their weights.
     give = 10 * np.minimum(term.limit, BESIDE_EXACT)[:, None] / RIGID
-    objective = Entropic(model.family, model.log_prior, (*model.exact_terms(give=give), term))
-    solution = solution_of(
-        search(objective, Landscape(convex, convex, np.full(len(convex), -1)), seed), convex, within
-    )
-    if model.exact is None:
-        return solution
-    # The method of multipliers takes up that give: aim past each constraint by as much as it gave.
-    point = objective.at(solution.tilt, np.inf)
-    target = np.zeros_like(point.signals[0])
+    objective = Entropic(model.family, model.log_prior, (*model.exact_terms(give), term))
+    landscape = Landscape(convex, convex, np.full(len(convex), -1), weakness(problem))
+    solution = solution_of(search(objective, landscape, seed), convex, within)
+    if model.exact is not None:
+        take_up_give(objective, solution, np.arange(len(convex)))
+    elif isinstance(region := term.misfit, Region):
+        over = region.distance(term.rows.apply(solution.p)) / region.radius - 1
+        take_up_give(objective, solution, np.flatnonzero((over > EDGE) & (over < GIVE)))
+    return solution.measured(problem)
+
+
+def take_up_give(objective: Entropic, solution: Solution, rows: Array) -> None:
+    """The method of multipliers: aim past each constraint by as much as it gave."""
+    if not len(rows):
+        return
+    objective = take(objective, rows)
+    goals = [term.misfit for term in objective.terms]
+    point = objective.at(solution.tilt[rows], np.inf)
     for _ in range(3):
-        target = target - point.signals[0]
-        objective = objective._replace(terms=(*model.exact_terms(target), term))
-        point, _ = minimise(objective, objective.at(point.tilt, np.inf, point.multipliers))
-    return solution._replace(p=point.p, tilt=point.tilt).measured(problem)
+        terms = []
+        for term, goal, q in zip(objective.terms, goals, point.signals, strict=True):
+            aim = term.misfit
+            if isinstance(aim, Squares):
+                aim = aim._replace(target=aim.target - q)
+            elif isinstance(aim, Region) and isinstance(goal, Region):
+                over = np.clip(goal.distance(q) - goal.radius, 0, GIVE * goal.radius)
+                aim = aim._replace(radius=aim.radius - over)
+            terms.append(term._replace(misfit=aim))
+        objective = objective._replace(terms=tuple(terms))
+        slopes = tuple(
+            term.misfit.expand(q, term.limit[:, None], old)[0]
+            for term, q, old in zip(objective.terms, point.signals, point.multipliers, strict=True)
+        )
+        point, _ = minimise(objective, objective.at(point.tilt, np.inf, slopes))
+    solution.p[rows], solution.tilt[rows] = point.p, point.tilt

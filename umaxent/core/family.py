@@ -24,9 +24,11 @@ REACH, REACH_PER_DEPTH = 1.3, 0.3
 MAX_DEPTH = 1e5
 # Damping also acts on this much mass spread evenly, so that it restrains improbable states too.
 EVEN_MASS = 0.03
-# Below this part of an even share, a state's negative curvature is ignored. Newton's step would
-# send it down when it should rise, at too small a cost for the step to be refused.
+# A state is faint below this part of an even share. Its direction would drown in the rounding of a
+# stiff term, and a step that wrongly sent it down would cost too little to be refused.
 FAINT = 1e-3
+# Curvature counts each state as having at least this mass, so that a vanished one comes to rest.
+LEAST_MASS = 1e-15
 
 
 def normalise(log_prior: Array, tilt: Array) -> tuple[Array, Array]:
@@ -53,17 +55,26 @@ def within_reach(change: Array, log_p: Array) -> Array:
 
 def damped_diagonal(p: Array, bend: Array, damping: Array) -> Array:
     """Return p ∘ bend, made more positive by the damping. At damping 1 it is positive."""
-    damping, even = damping[:, None], 1 / p.shape[-1]
-    repair = np.where(p < FAINT * even, 1, np.minimum(damping, 1)) * np.maximum(1 - bend, 0)
-    return p * (bend + repair) + damping * (p + EVEN_MASS * even)
+    diagonal = p * bend + LEAST_MASS * np.abs(bend)
+    if damping.any():
+        damping = damping[:, None]
+        repair = np.minimum(damping, 1) * np.maximum(1 - bend, 0)
+        diagonal += p * repair + damping * (p + EVEN_MASS / p.shape[-1])
+    return diagonal
 
 
 def whiten(centred: Array, p: Array) -> Array:
     """Recombine centred rows so that their covariance under p is the identity, where it can be."""
-    covariance = (centred * p[:, None]) @ centred.mT
-    np.einsum("nii->ni", covariance)[...] *= 1 + 1e-13
-    np.einsum("nii->ni", covariance)[...] += 1e-18
+    covariance = (centred * (p + LEAST_MASS)[:, None]) @ centred.mT
+    variance = np.einsum("nii->ni", covariance)
+    variance += 1e-14 * variance + (variance == 0)
     return np.linalg.inv(np.linalg.cholesky(covariance)) @ centred
+
+
+def solve_downhill(hessian: Array, slope: Array) -> Array:
+    """Solve Newton's system with each eigenvalue made positive, so that no saddle attracts."""
+    sizes, axes = np.linalg.eigh(np.nan_to_num(hessian))
+    return np.matvec(axes, np.vecmat(slope, axes) / np.abs(sizes))
 
 
 def local_model(
@@ -113,24 +124,25 @@ class LogLinear(NamedTuple):
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
-        centred = self.centred(p)
-        slope, hessian = local_model(
-            centred, p, gradient, damped_diagonal(p, bend, damping), curvatures
-        )
-        return -np.vecmat(solve_linear(hessian + self.idle, slope), centred)
+        centred = self.basis - np.matvec(self.basis, p)[..., None]
+        faint = np.flatnonzero(np.minimum.reduce(p, axis=-1) < FAINT / p.shape[-1])
+        if len(faint):
+            centred[faint] = whiten(centred[faint], p[faint])
+        diagonal = damped_diagonal(p, bend, damping)
+        slope, hessian = local_model(centred, p, gradient, diagonal, curvatures)
+        hessian += self.idle
+        weights = solve_linear(hessian, slope)
+        if len(faint):
+            # Only where a faint state has negative curvature can the plain step be wrong.
+            faint = faint[((p[faint] < FAINT / p.shape[-1]) & (diagonal[faint] < 0)).any(axis=-1)]
+            weights[faint] = solve_downhill(hessian[faint], slope[faint])
+        return -np.vecmat(weights, centred)
 
     def quadratic(
         self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
     ) -> tuple[Array, Array]:
-        return local_model(self.centred(p), p, gradient, diagonal, curvatures)
-
-    def centred(self, p: Array) -> Array:
-        """Return a basis with mean zero under p."""
         centred = self.basis - np.matvec(self.basis, p)[..., None]
-        # A direction that moves only faint states would drown in the rounding of a stiff term.
-        if len(faint := np.flatnonzero(np.minimum.reduce(p, axis=-1) < FAINT / p.shape[-1])):
-            centred[faint] = whiten(centred[faint], p[faint])
-        return centred
+        return local_model(centred, p, gradient, diagonal, curvatures)
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
         fraction = within_reach(change, log_p)

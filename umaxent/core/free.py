@@ -4,6 +4,7 @@ No basis is built. Newton's system is divided through by p, so that a state whos
 underflowed still gets a true step and can come back.
 """
 
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -14,6 +15,8 @@ from umaxent.core.newton import solve_linear
 
 # Past this many states, conjugate gradients beat a factorisation, and need no square matrix.
 DENSE_STATES = 256
+# Where they have failed, the channel is ill-conditioned, and a factorisation pays up to this many.
+STUBBORN_STATES = 2048
 # Conjugate gradients stop when the residual has shrunk by this factor, or at the cap.
 FORCING, MAX_PRODUCTS = 0.03, 300
 # An improbable state may jump straight to this part of an even share, and climbs from there.
@@ -22,8 +25,11 @@ REVIVAL = 1e-3
 LEAST_FACTOR = 0.01
 
 
+@dataclass(frozen=True)
 class Free:
     """Steps are straight lines in p, along which the signals change just as Newton intended."""
+
+    dense_states: int = DENSE_STATES
 
     def quadratic(
         self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
@@ -34,7 +40,9 @@ class Free:
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
         # The objective is convex in p. A bend above 1 slows a falling state, as a barrier would.
-        change = respond(p, np.maximum(bend, 1), curvatures, centre(gradient, p)[:, None])
+        change = respond(
+            p, np.maximum(bend, 1), curvatures, centre(gradient, p)[:, None], self.dense_states
+        )
         return change[:, 0] / (-1 - damping[:, None])
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array | float]:
@@ -66,13 +74,19 @@ def revival(change: Array, log_p: Array) -> Array:
     return np.minimum(change, np.log(REVIVAL / log_p.shape[-1]) - log_p)
 
 
-def respond(p: Array, diagonal: Array, curvatures: Curvatures, forces: Array) -> Array:
+def respond(
+    p: Array,
+    diagonal: Array,
+    curvatures: Curvatures,
+    forces: Array,
+    dense_states: int = DENSE_STATES,
+) -> Array:
     """Solve diagonal ∘ x + Q (p ∘ x) = force + constant with p·x = 0, for each of `forces`.
 
     Q is the data terms' Hessian in p, and `forces` has shape (n, k, n_states).
     """
     n, n_states = p.shape
-    if n_states > DENSE_STATES:
+    if n_states > dense_states:
         answers = [conjugate_gradients(p, diagonal, curvatures, f) for f in forces.swapaxes(0, 1)]
         return np.stack(answers, axis=1)
     system = np.zeros((n, n_states + 1, n_states + 1))

@@ -48,13 +48,13 @@ class Model(NamedTuple):
     def basis(self) -> Array | None:
         return self.family.basis if isinstance(self.family, LogLinear) else None
 
-    def exact_terms(self, target: Array | float = 0.0, give: Array | float = 0.0) -> list[Term]:
+    def exact_terms(self, give: Array | float = 0.0) -> list[Term]:
         """Return the term that holds the exact constraints, if there are any."""
         if self.exact is None:
             return []
         rows, scale, tolerance = self.exact
         limit = np.full(len(self.log_prior), RIGID)
-        return [Term(rows, Squares(target, scale, tolerance + give), limit)]
+        return [Term(rows, Squares(0.0, scale, tolerance + give), limit)]
 
 
 def wide_family(problem: Problem) -> Wide | None:

@@ -45,8 +45,13 @@ class Objective(Protocol[P]):
         """Stiffen any penalty after a step of this length; say where it was already final."""
 
 
-def minimise(objective: Objective[P], point: P, *, max_steps: Array | int = 100) -> tuple[P, Array]:
-    """Descend from `point`. Return the points reached, and which of them had converged."""
+def minimise(
+    objective: Objective[P], point: P, *, max_steps: Array | int = 100, shortest: float = 0.0
+) -> tuple[P, Array]:
+    """Descend from `point`. Return the points reached, and which of them had converged.
+
+    To stop early, give the `shortest` step that is worth following with another.
+    """
     size = len(point.value)
     active = np.arange(size)
     result, converged = take(point, active), np.zeros(size, dtype=bool)
@@ -73,7 +78,7 @@ def minimise(objective: Objective[P], point: P, *, max_steps: Array | int = 100)
             # A damped step is short for no good reason. It shows no convergence, and to stiffen a
             # penalty on its word would trap the iterate in a narrow curved valley.
             point, final = objective.tighten(trial, np.where(damping == 0, length, np.inf))
-            done = final & still & undamped
+            done = final & undamped & (still | (accepted & (length < shortest)))
             converged[active] = done
             done |= step >= max_steps
             if done.any():

@@ -6,7 +6,7 @@ import numpy as np
 
 from umaxent.core.batch import Array, n_entries, put, take
 from umaxent.core.family import LogLinear, normalise, within_reach
-from umaxent.core.free import Free, Interior
+from umaxent.core.free import STUBBORN_STATES, Free, Interior
 from umaxent.core.newton import CONVERGED, ROUNDING, minimise
 from umaxent.core.objective import RIGID, SOFT, Entropic, Point
 from umaxent.core.rows import Identity
@@ -41,7 +41,7 @@ MILD_WARP = 1.2
 # optima are known than that round's entry in TAME: where many were found, more are likely.
 QUORUM, TAME = 3, (1, 2, 4, 0)
 # Most starts end within FIRST_STEPS. One that may still win is softened, to get out of any narrow
-# valley, and given more steps: many more if it is its problem's only hope.
+# valley, and given more steps: many more if it is in the lead.
 FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 30, 150, 1e3
 LEAPS = 15
 # With a wide family, each start costs a pass over this many features' entries, at most, in all.
@@ -67,6 +67,7 @@ class Landscape(NamedTuple):
     convex: Array  # any local optimum is global, and the failure of one start is final
     unique: Array  # any solution that is found is the global optimum
     surplus: Array  # independent exact constraints, less weights; from 0 up, roots are isolated
+    weakness: Array | float = 1.0  # how much stiffer a start must be to feel the data as usual
 
 
 class Optima(NamedTuple):
@@ -163,36 +164,40 @@ def explore(
     """Run the starts marked in `wanted`, a row for each of `problems`; return where each ends."""
     ends = Optima.empty(len(wanted), *noise.shape)
     problem, start = np.nonzero(wanted)
-    objective, isolated = take((objective, landscape.surplus >= 0), problems[problem])
+    objective, landscape = take((objective, landscape), problems[problem])
+    isolated, softened = landscape.surplus >= 0, np.full(len(start), SOFTENED) * landscape.weakness
     spread, stiffness = take(starts, start)
     tilt = objective.family.project(noise[start])
     size = np.sqrt(np.vecdot(tilt, tilt) / tilt.shape[-1])
     tilt *= np.where(size > 0, spread / size, 0)[:, None]
     # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.
-    stiffness = np.where(isolated | (stiffness < RIGID), stiffness, SOFTENED)
-    if len(rows := np.flatnonzero(stiffness == RIGID)):
+    stiffness = np.where(isolated | (stiffness < RIGID), stiffness * landscape.weakness, softened)
+    if len(rows := np.flatnonzero(isolated & (stiffness >= RIGID))):
         tilt[rows] = leap(take(objective, rows), tilt[rows]).tilt
-    point, converged = minimise(objective, objective.at(tilt, stiffness), max_steps=FIRST_STEPS)
+    # A second attempt at a large problem costs more than patience with the first.
+    steps = FIRST_STEPS if tilt.shape[-1] <= STUBBORN_STATES else LAST_STEPS // 2
+    point, converged = minimise(objective, objective.at(tilt, stiffness), max_steps=steps)
 
-    def record() -> tuple[Array, Array]:
-        """Note where each start is. Say which failures may still win, and the score to beat."""
+    def record() -> Array:
+        """Note where each start is. Say which failures may still win."""
         found = judge(objective, point, converged)
         put(ends, (problem, start), found)
         best = np.where(ends.valid, ends.score, np.inf).min(axis=1)[problem]
         # A penalty's value only rises as it stiffens, so one above a solution's is unlikely to win.
-        return ~found.valid & (point.value < best - UNFINISHED), best
+        return ~found.valid & (point.value < best - UNFINISHED)
 
-    hopeful, best = record()
+    hopeful = record()
     if len(rows := np.flatnonzero(hopeful & ~converged)):
         part = take(objective, rows)
         if isinstance(part.family, Free):
+            part = part._replace(family=Free(STUBBORN_STATES))
             again = through_interior(part)
         else:
-            again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], SOFTENED))
-        only_hope = (best == np.inf) & (start == ends.score.argmin(axis=1)[problem])
-        budget = np.where(only_hope[rows], LAST_STEPS, MORE_STEPS)
+            again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], softened[rows]))
+        leading = start == ends.score.argmin(axis=1)[problem]
+        budget = np.where(leading[rows], LAST_STEPS, MORE_STEPS)
         put((point, converged), rows, minimise(part, again, max_steps=budget))
-        hopeful, _ = record()
+        hopeful = record()
     if len(rows := np.flatnonzero(hopeful & isolated)):
         part = take(objective, rows)
         landed = leap(part, point.tilt[rows])
@@ -213,7 +218,7 @@ def through_interior(objective: Entropic) -> Point:
     barrier = Term(
         Identity(prior.shape[-1]), Deviance(prior, np.ones_like(prior)), np.ones(len(prior))
     )
-    barred = Entropic(Interior(), objective.log_prior, (*objective.terms, barrier))
+    barred = Entropic(Interior(STUBBORN_STATES), objective.log_prior, (*objective.terms, barrier))
     point = minimise(barred, barred.at(np.zeros_like(prior), SOFT), max_steps=LAST_STEPS)[0]
     return objective.at(point.tilt, point.stiffness, point.multipliers[:-1])
 

@@ -4,7 +4,7 @@ It maximises loglik − c · KL(p ‖ prior). Let γ(c) be the effective number 
 each propose a c of at least 2, and the smaller is used:
 
 A. the largest c whose deviance exceeds that at c = 2 by no more than γ(2) − 3;
-B. the c that minimises deviance + 4 γ.
+B. the c that minimises deviance + 7 γ.
 
 A over-shrinks sparse distributions, and B smooth ones. With no features, c is the end of a path of
 short proximal steps from the prior: that leaves well-measured directions almost unshrunk, which one
@@ -15,6 +15,7 @@ import numpy as np
 
 from umaxent.core.batch import Array, put, take
 from umaxent.core.counts import likelihood_term, solve_penalised
+from umaxent.core.family import normalise
 from umaxent.core.free import DENSE_STATES, Exponential, respond
 from umaxent.core.model import Model, model_of
 from umaxent.core.newton import minimise
@@ -28,19 +29,22 @@ from umaxent.core.wide import Wide, descend
 LEAST_PENALTY = 2.0
 # Rule A spares this many parameters, as the James-Stein estimator spares two.
 SPARED = 3.0
-# Rule B's price of a parameter: twice Akaike's, since p is harder to estimate than its signals.
-PRICE = 4.0
+# Rule B's price of a parameter. Akaike's is 2, but p is harder to estimate than its signals.
+PRICE = 7.0
 # Successive candidates for c differ by this factor.
 RATIO = 2**0.5
-STEPS_PER_STAGE = 1
+# A stage ends with a step this short, which is nearly always its first.
+SHORT, MAX_STEPS = 0.3, 20
+# A large problem leaves the path so many stages after the best.
+PATIENCE = 3
 # L-BFGS stops when a step promises less than this, in nats of divergence.
 FINELY = 1e-7
 
 
 def solve_auto(problem: Problem, seed: int) -> Solution:
-    model = model_of(problem)
     if problem.features is None and not problem.exact:
-        return follow_path(problem, model, seed)
+        return follow_path(problem, seed)
+    model = model_of(problem)
     solution = solve_penalised(problem, model, LEAST_PENALTY, seed)
     n_parameters = (
         problem.prior.shape[-1] if problem.features is None else problem.features.shape[-2]
@@ -107,46 +111,63 @@ def choose_penalty(slope: Array, entropic: Array, information: Array, least: Arr
     return penalties[np.arange(n), choose(deviance, (info / (info + penalties)).sum(axis=-1)), 0]
 
 
-def follow_path(problem: Problem, model: Model, seed: int) -> Solution:
+def transpose_each(rows: Rows, stack: Array) -> Array:
+    if stack.shape[1] == 1:
+        return rows.transpose(stack[:, 0])[:, None]
+    return stack @ rows.columns.mT
+
+
+def follow_path(problem: Problem, seed: int) -> Solution:
     """Take proximal steps from the prior, lowering c to its least, and keep the chosen stage."""
-    n, n_states = problem.prior.shape
+    (n, n_states), log_prior = problem.prior.shape, problem.log_prior
     term, least = likelihood_term(problem, LEAST_PENALTY)
-    size = term.limit * least
     # The path begins at c = 4 N, where the data have hardly moved p.
     n_stages = np.maximum(np.ceil(np.log(4 * term.limit) / np.log(RATIO)), 0).astype(int) + 1
-    tilts = np.zeros((n, n_stages.max(initial=1), n_states))
-    deviance, freedom = np.full((2, *tilts.shape[:2]), np.inf)
-    # γ is the trace of a linear map: exact if it is small, else estimated from one random probe.
-    if n_states <= DENSE_STATES:
-        probes = np.eye(n_states)
-    else:
-        probes = np.random.default_rng(seed).choice([-1.0, 1.0], (1, n_states))
-    unmoved = np.tile(probes, (n, 1, 1))
-    tilt, spent = np.zeros((n, n_states)), np.zeros(n)
-    for stage in reversed(range(tilts.shape[1])):
-        rows = (
-            slice(None)
-            if stage < n_stages.min(initial=1 + stage)
-            else np.flatnonzero(stage < n_stages)
-        )
+    deviance, freedom = np.full((2, n, n_stages.max(initial=1)), np.inf)
+    # γ is how far the fitted signals follow noise in the data: a trace, over each signal in turn
+    # if the problem is small, else estimated with one random pattern.
+    n_rows = term.rows.apply(problem.prior).shape[-1]
+    large = max(n_states, n_rows) > DENSE_STATES
+    noise = (
+        np.random.default_rng(seed).choice([-1.0, 1.0], (1, n_rows)) if large else np.eye(n_rows)
+    )
+    echo = np.zeros((n, len(noise), n_states))
+    tilt, (spent, most), tilts = np.zeros((n, n_states)), np.zeros((2, n)), {}
+    # Stage s has c = least · RATIO**s.
+    for stage in reversed(range(deviance.shape[1])):
+        if not len(rows := np.flatnonzero(stage < n_stages)):
+            break
         weight = term.limit[rows] / RATIO**stage - spent[rows]
         spent[rows] += weight
-        part = take(term, rows)._replace(limit=weight)
-        objective = Entropic(Exponential(), model.log_prior[rows] + tilt[rows], (part,))
-        start = objective.at(np.zeros_like(tilt[rows]), weight)
-        point = minimise(objective, start, max_steps=STEPS_PER_STAGE)[0]
+        part = (term if len(rows) == n else take(term, rows))._replace(limit=weight)
+        objective = Entropic(Exponential(), log_prior[rows] + tilt[rows], (part,))
+        start = objective.at(np.zeros((len(rows), n_states)), weight)
+        point = minimise(objective, start, max_steps=MAX_STEPS, shortest=SHORT)[0]
         tilt[rows] += point.tilt
-        curvature = part.misfit.expand(point.signals[0], weight[:, None], 0 * point.signals[0])[1]
-        root = np.sqrt(np.maximum(point.p, 1e-12))[:, None]
-        unmoved[rows] = root * respond(
-            point.p, np.ones_like(point.p), [(part.rows, curvature)], unmoved[rows] / root
+        tilts[stage] = tilt.copy()
+
+        p, (q,), weight = point.p, point.signals, weight[:, None]
+        fisher = part.misfit.expand(q, weight, np.zeros_like(q))[1]
+        shove = transpose_each(
+            part.rows, np.sqrt(np.maximum(fisher.diagonal, 0) / weight)[:, None] * noise
         )
-        tilts[rows, stage] = tilt[rows]
-        deviance[rows, stage] = 2 * size[rows] * point.misfits[0]
-        freedom[rows, stage] = n_states - 1 - np.vecdot(unmoved[rows], probes).sum(axis=-1)
+        echo[rows] = moved = respond(
+            p, np.ones_like(p), [(part.rows, fisher)], echo[rows] + weight[..., None] * shove
+        )
+        # A state that has died no longer follows the noise, but it was the noise that killed it.
+        most[rows] = np.maximum(most[rows], np.vecdot(moved * p[:, None], shove).sum(axis=-1))
+        # Until they are reached, later stages look like this one.
+        freedom[rows, : stage + 1] = most[rows, None]
+        deviance[rows, : stage + 1] = (2 * term.limit[rows] * least[rows] * point.misfits[0])[
+            :, None
+        ]
+        if large:
+            # The rest of the path is costly. Leave it once the data are fitted and rule B is past.
+            fitted = deviance[:, stage] < n_rows - most
+            past = np.argmin(deviance + PRICE * freedom, axis=-1) >= stage + PATIENCE
+            n_stages[fitted & past] = 0
     chosen = choose(deviance, freedom)
-    tilt = tilts[np.arange(n), chosen]
-    p = np.exp(model.log_prior + tilt)
-    return Solution.of(p / p.sum(axis=-1, keepdims=True), tilt, optimal=True)._replace(
-        penalty=least * RATIO**chosen
-    )
+    for stage in set(chosen):
+        tilt[chosen == stage] = tilts[stage][chosen == stage]
+    solution = Solution.of(normalise(log_prior, tilt)[0], tilt, optimal=True)
+    return solution._replace(penalty=least * RATIO**chosen)

@@ -12,6 +12,8 @@ from umaxent.core.rows import Rows
 
 # The relative thickness of a region's edge. Aim this far inside the true edge, to end within it.
 EDGE = 1e-7
+# A weak channel's multiplier can hold a point this far outside the edge, until that is taken up.
+GIVE = 1e-3
 # Keeps the curvature finite for a signal whose probability is zero.
 LEAST_SIGNAL = 1e-100
 
@@ -119,7 +121,7 @@ class Region(NamedTuple):
         return weight * outside * slope, Curvature(lagrange * curvature.diagonal, spike)
 
     def met(self, q: Array) -> Array:
-        return self.distance(q) <= self.radius * (1 + EDGE)
+        return self.distance(q) <= self.radius * (1 + GIVE)
 
 
 class Term(NamedTuple):
