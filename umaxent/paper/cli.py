@@ -3,8 +3,10 @@
 import argparse
 import ast
 import difflib
+import logging
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Collection, Sequence
@@ -41,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
     if options.jobs is not None and options.jobs < 1:
         sys.exit("umaxent: --jobs must be at least 1")
+    # Treat `kill` as Ctrl-C, or the kernel's workers would be left behind.
+    on_kill = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         plan = make_plan(options.notebooks or PAPER, dict(options.parameter), options.scale)
         out = options.out or default_out(plan, options.scale)
@@ -50,7 +54,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (ValueError, OSError) as error:
         sys.exit(f"umaxent: {error}")
     except KeyboardInterrupt:
+        logging.disable()  # asyncio would log the abandoned cell's traceback.
         sys.exit("umaxent: interrupted; the same command resumes the run")
+    finally:
+        signal.signal(signal.SIGTERM, on_kill)
     print(f"Wrote {written} files to {out}")
 
 

@@ -6,6 +6,7 @@ parameters, so a cell gives the same table wherever and whenever it runs.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ from umaxent.paper.problems import (
 
 # Keeps the random streams of the experiments apart.
 EXACT, SQUARE, ADDED, SAMPLED = range(4)
+
+# Failures are tabulated, and the sweep shows the progress.
+solve = partial(um.solve, check=False, progress=False)
 
 
 def error(estimate: um.Fit | np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -48,11 +52,11 @@ def exact(
     problems = draw(n_features, n_signals, n_problems, rng=rng)
     seen = um.Observed(problems.channel, probs=problems.probs)
     both = [seen, _seen_again(problems, rng)]
-    one = um.solve(seen, problems.features, solver=solver, check=False)
-    free = um.solve(seen, check=False)
+    one = solve(seen, problems.features, solver=solver)
+    free = solve(seen)
     estimates = {
         "uMaxEnt": one,
-        "uMaxEnt, 2 channels": um.solve(both, problems.features, solver=solver, check=False),
+        "uMaxEnt, 2 channels": solve(both, problems.features, solver=solver),
         "dMaxEnt": um.dmaxent(seen, problems.features, check=False),
         "program 6": free,
         "program 6 by L-BFGS": _by_lbfgs(problems),
@@ -70,7 +74,7 @@ def square(n_features: int, *, n_problems: int, solver: Any, seed: int) -> pd.Da
     bounded, unbounded = _by_lbfgs(problems), _by_lbfgs(problems, bound=np.inf)
     estimates = {
         "MaxEnt": um.maxent(features, probs=problems.truth, check=False),
-        "uMaxEnt": um.solve(seen, features, solver=solver, check=False),
+        "uMaxEnt": solve(seen, features, solver=solver),
         "dMaxEnt": um.dmaxent(seen, features, check=False),
         "dMaxEnt by L-BFGS": um.maxent(features, probs=bounded, check=False),
         "dMaxEnt by unbounded L-BFGS": um.maxent(features, probs=unbounded, check=False),
@@ -89,7 +93,7 @@ def added(
     seen += [_seen_again(problems, rng) for _ in range(n_channels - 1)]
     tables = []
     for count in range(1, n_channels + 1):
-        fit = um.solve(seen[:count], problems.features, solver=solver, check=False)
+        fit = solve(seen[:count], problems.features, solver=solver)
         tables.append(_tabulate(problems, {"uMaxEnt": fit}).assign(channels=count))
     return pd.concat(tables, ignore_index=True)
 
@@ -122,7 +126,7 @@ def sampled(
         seen = um.Observed(problems.channel, **{kind: signals})
         options: dict[str, Any] = {"method": "chi2", "p_value": p_value, "solver": solver}
         estimates = {
-            "uMaxEnt": um.solve(seen, features, **options, check=False),
+            "uMaxEnt": solve(seen, features, **options),
             "dMaxEnt": um.dmaxent(seen, features, check=False),
             "uniform": np.full(states.shape, 1 / N_STATES),
         }

@@ -11,6 +11,7 @@ UMAXENT_CACHE  a folder that keeps each finished task; by default nothing is kep
 import hashlib
 import itertools
 import os
+import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -106,4 +107,7 @@ def _workers() -> Iterator[joblib.Parallel]:
         with Client(address), joblib.parallel_config(backend="dask"):
             yield joblib.Parallel(n_jobs=-1, **options)
     else:
-        yield joblib.Parallel(n_jobs=int(os.environ.get("UMAXENT_JOBS", -1)), **options)
+        # Jupyter interrupts a kernel's children too, even at shutdown. Workers leave that to it.
+        deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+        with joblib.parallel_config(backend="loky", **deaf):
+            yield joblib.Parallel(n_jobs=int(os.environ.get("UMAXENT_JOBS", -1)), **options)
