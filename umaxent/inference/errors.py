@@ -7,10 +7,9 @@ import numpy as np
 from umaxent import checks
 from umaxent.core.batch import Array, take
 from umaxent.core.counts import solve_penalised
-from umaxent.core.terms import Curvature
 from umaxent.fit import Fit, weights_of
-from umaxent.inference.calibration import Blurred, smoothed
-from umaxent.inference.information import directions, fisher, signal_rows
+from umaxent.inference.calibration import smoothed
+from umaxent.inference.information import directions, precision
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.steps import TINY
 from umaxent.inference.summit import best_of, summits
@@ -36,15 +35,7 @@ def spread_at(chunk: Chunk, p: Array, of: str) -> Spread:
     support = problem.prior > 0 if problem.sampled and likelihood.free else p > 0
     chart, finite, blind, idle = directions(chunk, p, support, tables)
     if problem.sampled:
-        rows = signal_rows(chunk, tables)
-        curvature: Any = Curvature(fisher(problem, rows.apply(p), True))
-        if tables:
-            # A cell that was never seen is about as uncertain as one that was seen once.
-            variances = [
-                np.maximum(m, 1) / m.sum(-2, keepdims=True) ** 2 for m in likelihood.counts
-            ]
-            curvature = Blurred.of(curvature.diagonal, likelihood.derivatives(tables, p), variances)
-        finite = whitened(finite, chart.hessian(0 * p, [(rows, curvature)]))
+        finite = whitened(finite, chart.hessian(0 * p, [precision(chunk, p)]))
 
     def image(steps: Array) -> Array:
         return project(chunk, chart.tilts(steps[:, steps.any(axis=(0, 2))]), chart.p, of)

@@ -8,10 +8,8 @@ from umaxent.core.batch import Array, take
 from umaxent.fit import Fit
 from umaxent.inference.information import directions, expected_counts, signal_rows
 from umaxent.inference.likelihood import Chunk, each_chunk
-from umaxent.inference.summit import ACCURACY, best_of, summits
+from umaxent.inference.summit import accuracy, best_of, summits, vanished
 
-# A smaller deviance is a perfect fit.
-PERFECT = 5 * ACCURACY
 # A signal that was never seen, and is expected fewer times than this, is impossible at the maximum.
 IMPOSSIBLE = 1e-3
 # Past this many states and with no features, each state is taken to show in the signals.
@@ -47,8 +45,7 @@ def goodness(chunk: Chunk) -> Goodness:
     peaks = summits(chunk)
     top = take(peaks, best_of(peaks))
     p, size = np.exp(top.log_p), chunk.likelihood.statistic.size[:, None]
-    # The barrier leaves far less than this on a vanished state, and one count gives far more.
-    support = p > np.minimum(1e-4 / np.sqrt(size), 0.1 / size) * min(1, 100 / p.shape[-1])
+    support = ~vanished(p, size)
     if chunk.likelihood.free and p.shape[-1] > MAX_RANKED:
         rank = support.sum(axis=-1) - 1
     else:
@@ -56,7 +53,7 @@ def goodness(chunk: Chunk) -> Goodness:
     samples = expected_counts(problem, signal_rows(chunk, top.tables).apply(p))
     expected = np.concatenate([counts for counts, _ in samples], axis=-1)
     possible = (expected > IMPOSSIBLE) | np.concatenate([s.values > 0 for s in problem.sampled], -1)
-    deviance = np.where(top.deviance > PERFECT, top.deviance, 0.0)
+    deviance = np.where(top.deviance > 5 * accuracy(p.shape[-1]), top.deviance, 0.0)
     df = np.maximum(possible.sum(axis=-1) - len(samples) - rank, deviance > 0)
     bias = np.mean(mean_deviance(expected), axis=-1, where=possible) if df.max() > MANY else 1.0
     scaled = deviance / np.where(df > MANY, np.maximum(bias, 1), 1)

@@ -8,6 +8,7 @@ from umaxent.core.batch import Array
 from umaxent.core.problem import Problem
 from umaxent.core.rows import Dense, Rows, stack_rows
 from umaxent.core.terms import Curvature
+from umaxent.inference.calibration import Blurred, smoothed
 from umaxent.inference.likelihood import Chunk
 from umaxent.inference.steps import TINY, Chart
 
@@ -54,7 +55,7 @@ def directions(chunk: Chunk, p: Array, support: Array, tables: tuple[Array, ...]
     if chunk.problem.sampled:
         rows = signal_rows(chunk, tables)
         seen, steps = split(
-            steps, rows, Curvature(fisher(chunk.problem, rows.apply(chart.p), False))
+            steps, rows, Curvature(fisher(chunk.problem, rows.apply(chart.p), whole=False))
         )
     return Directions(chart, seen, steps, axes.mT * ~moves)
 
@@ -69,6 +70,19 @@ def signal_rows(chunk: Chunk, tables: tuple[Array, ...]) -> Rows:
     return stack_rows(blocks)
 
 
+def precision(chunk: Chunk, p: Array) -> tuple[Rows, Any]:
+    """Return the rows, and the information in their signals at p, net of calibration noise."""
+    likelihood = chunk.likelihood
+    tables = tuple(smoothed(counts, 0.0) for counts in likelihood.counts)
+    rows = signal_rows(chunk, tables)
+    information = fisher(chunk.problem, rows.apply(p), whole=True)
+    if not tables:
+        return rows, Curvature(information)
+    # A cell that was never seen is about as uncertain as one that was seen once.
+    variances = [np.maximum(m, 1) / m.sum(axis=-2, keepdims=True) ** 2 for m in likelihood.counts]
+    return rows, Blurred.of(information, likelihood.derivatives(tables, p), variances)
+
+
 def expected_counts(problem: Problem, signals: Array) -> list[tuple[Array, Array]]:
     """Return each sample's expected counts, and its size over its chance of detection."""
     found, start = [], 0
@@ -80,7 +94,7 @@ def expected_counts(problem: Problem, signals: Array) -> list[tuple[Array, Array
     return found
 
 
-def fisher(problem: Problem, signals: Array, whole: bool) -> Array:
+def fisher(problem: Problem, signals: Array, *, whole: bool) -> Array:
     """Return the Fisher information in the signals: of the `whole` samples, or of one draw each.
 
     In a whole sample, a signal expected less than once is as uncertain as one expected once.

@@ -18,19 +18,25 @@ from umaxent.fit import Fit
 from umaxent.inference import summit
 from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
+from umaxent.inference.rectify import rectified
 from umaxent.inference.summit import Points, join
 
 # The most states that get an interval each in one call, without features and with them.
 MAX_FREE, MAX_CURVED = 256, 1024
 # The most entries of `of`.
 MAX_TARGET_ENTRIES = 2**24
-# An end is found to this part of its distance from the maximum; a polytope's, to the second.
-ACCURACY, POLYTOPE = 2e-4, 1e-6
-# The barrier starts at this part of a run's scale. A stronger one washes far starts back in.
-FIRST_GAP = 0.05
+# An end is found to this part of its distance from the maximum. With exact signals alone it is
+# found more closely: to the first figure with features, and to the second without.
+ACCURACY, EXACT = 2e-4, (2e-5, 1e-6)
+# A run that stops within this many tolerances of its end is good enough, once moved out by as much.
+NEAR = 10
+# The barrier starts at this part of the distance to the end: with features, where a stronger one
+# washes far starts back in; without features; and in later stages.
+FIRST_GAP, LATER_GAP = (0.05, 0.3), 0.01
 # How many scouts there are, and the range of the root mean square of their tilts.
 SCOUTS, SPREAD = 60, (2.0, 8.0)
-ROUNDS = 4
+# The most stages, and how many cutoffs the deviance may reach in the later ones.
+STAGES, LEASH = 4, 3
 # An end is beaten by a point that lies this much further out, relatively.
 BEATEN = 10 * ACCURACY
 
@@ -44,42 +50,49 @@ class Region(NamedTuple):
     counted: bool
     targets: Array  # (n_targets, n_states)
 
-    def reach(
-        self, start: Points, which: Array, *, again: bool, max_steps: int
-    ) -> tuple[Points, Array]:
+    def reach(self, start: Points, which: Array, *, stage: int) -> tuple[Points, Array]:
         """Maximise target `which` from each start. Return the points reached, and the maxima.
 
-        A maximum is minus infinity if its run did not converge.
+        A maximum is minus infinity if its run came near none. Later stages start near their ends,
+        and from the third on they keep close to the region.
         """
-        part, top = take((self.likelihood, self.top), start.owner)
+        likelihood = self.likelihood.stubborn() if stage else self.likelihood
+        part, top = take((likelihood, self.top), start.owner)
         support, size = part.model.log_prior > -np.inf, part.statistic.size
         low, high = extent(self.targets[which], support)
         span = high - low
         target = (self.targets[which] - low[:, None]) * support / np.where(span, span, 1)[:, None]
         p = np.exp(top.log_p)
         base = np.vecdot(target, p)
-        # The distance to the end if the states themselves were seen. A channel only adds to it.
-        variance = np.vecdot((target - base[:, None]) ** 2, p)
-        scale = least = np.sqrt((variance + 1 / size) * self.cutoff / size)
-        if again:
-            scale = 0.2 * np.abs(np.vecdot(target, np.exp(start.log_p)) - base) + ACCURACY * least
-        accuracy = POLYTOPE if part.free and not self.counted else ACCURACY
+        # About the distance to the end if the states themselves were seen, in the smallest sample.
+        fewest = np.min([size, *(counts.sum(axis=(1, 2)) for counts in part.counts)], axis=0)
+        variance = np.vecdot((target - base[:, None]) ** 2, p) + 1 / fewest
+        distance = np.sqrt(variance * self.cutoff / fewest)
+        gap = FIRST_GAP[part.free] * distance
+        if stage:
+            gone = np.abs(np.vecdot(target, np.exp(start.log_p)) - base)
+            gap, distance = LATER_GAP * (gone + gap), distance + gone * (stage > 1)
+        accuracy = ACCURACY if self.counted else EXACT[part.free]
+        leash = LEASH * self.cutoff if stage > 1 else np.inf
         objective = Profile(
-            part, target, top.deviance, self.cutoff, base, accuracy, 0.1 * accuracy / size
+            part, target, top.deviance, self.cutoff, base, accuracy, 0.1 * accuracy / size, leash
         )
-        start = summit.inward(self.likelihood, start, 0.01 if again else 0.3)
-        gap = scale * (0.3 if part.free else FIRST_GAP)
-        point = objective.start(start.log_p, start.tables, least / (2 * self.cutoff), gap)
-        point, converged = minimise(objective, point, max_steps=max_steps)
+        start = summit.inward(likelihood, start, 0.01 if stage else 0.3)
+        point = objective.start(start.log_p, start.tables, distance / (2 * self.cutoff), gap)
+        steps = summit.MAX_STEPS if stage else summit.FIRST_STEPS[part.free]
+        point, converged = minimise(objective, point, max_steps=steps)
         with np.errstate(all="ignore"):
-            # The run stops a little short of the region's edge. Its multiplier says how short.
-            short = point.pace.weight * (self.cutoff - point.excess) * self.counted
-            height = point.height + np.minimum(short, objective.tolerance(point))
-            topped, inside = objective.topped(point), objective.feasible(point)
-            maxima = np.where(topped, high, np.minimum(low + span * height, high))
+            tolerance, inside = objective.tolerance(point), objective.feasible(point)
+            # A run stops a little short of the region's edge, and its multiplier says how short.
+            short = np.minimum(point.pace.weight * (self.cutoff - point.excess), tolerance)
+            height = point.height + np.where(converged, short * self.counted, point.pace.error)
+            height = np.where(objective.topped(point), 1, np.minimum(height, 1))
+            near = (
+                converged | objective.topped(point) | inside & (point.pace.error < NEAR * tolerance)
+            )
         deviance = np.where(inside, point.excess + top.deviance, np.inf)
-        ends = Points(start.owner, point.log_p, point.tables, deviance)
-        return ends, np.where(converged | topped, maxima, -np.inf)
+        maxima = np.where(near, np.where(height < 1, low + span * height, high), -np.inf)
+        return Points(start.owner, point.log_p, point.tables, deviance), maxima
 
 
 def extent(targets: Array, support: Array) -> tuple[Array, Array]:
@@ -115,22 +128,24 @@ def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
         aims = np.resize(np.random.default_rng(chunk.fit.seed).permutation(len(targets)), count)
         scouts = summit.scattered(chunk, count, SPREAD, targets[aims])
         start, which = join([start, scouts]), np.append(which, np.resize(aims, len(scouts.owner)))
-    base, noise = np.exp(top.log_p) @ targets.T, POLYTOPE * np.ptp(targets, axis=1)
+    base, noise = np.exp(top.log_p) @ targets.T, EXACT[True] * np.ptp(targets, axis=1)
     settled = np.full(best.shape, -np.inf)  # the greatest maximum at which a run converged
-    for again in range(ROUNDS):
-        steps = summit.MAX_STEPS if again or likelihood.free else summit.FIRST_STEPS
-        reach = partial(region.reach, again=again > 0, max_steps=steps)
-        ends, maxima = summit.in_groups(likelihood, reach, start, which)
+    for stage in range(STAGES):
+        reach = partial(region.reach, stage=stage)
+        ends, maxima = summit.in_groups(
+            likelihood.stubborn() if stage else likelihood, reach, start, which
+        )
         np.maximum.at(settled, (ends.owner, which), maxima)
-        pool, before = join([pool, ends]), best
+        pool = join([pool, ends])
         best, leader = leaders(pool, targets)
-        beyond = best - BEATEN * (best - base) - noise
-        beaten = (beyond > settled) & (beyond > before if again else True)
+        beaten = best - BEATEN * (best - base) - noise > settled
+        LOG[:] = [(~beaten, None)]
         if not beaten.any():
             break
         start, which = take(pool, leader[beaten]), np.nonzero(beaten)[1]
-    LOG[:] = [(settled >= beyond, None)]
-    return np.maximum(best, settled)
+    # An end that no run settled is unknown, so it takes the widest value that it could have.
+    widest = extent(targets, chunk.problem.prior[:, None] > 0)[1]
+    return np.where(settled > -np.inf, np.maximum(best, settled), widest)
 
 
 LOG = []
@@ -172,10 +187,14 @@ def interval(fit: Fit, level: float, of: Any, calibration: bool) -> Array:
     def run(chunk: Chunk) -> Array:
         p, problem = fit.solution.p[chunk.rows], chunk.problem
         low, high = np.split(greatest(chunk, both, cutoff), 2, axis=1)
-        estimate = p @ targets.T
-        ends = np.stack(
-            [np.minimum(offset - low, estimate), np.maximum(offset + high, estimate)], -1
-        )
+        ends = np.stack([offset - low, offset + high], axis=-1)
+        if chunk.likelihood.free and problem.sampled:
+            least, most = extent(targets, problem.prior[:, None] > 0)
+            ends = np.clip(
+                rectified(chunk, targets, ends, level), least[..., None], most[..., None]
+            )
+        np.minimum(ends[..., 0], p @ targets.T, out=ends[..., 0])
+        np.maximum(ends[..., 1], p @ targets.T, out=ends[..., 1])
         ends[problem.residual(p) > problem.tolerance] = np.nan
         return ends
 

@@ -8,9 +8,9 @@ import numpy as np
 from umaxent.channels import expand
 from umaxent.core.batch import Array, n_entries
 from umaxent.core.counts import Statistic, deviance
-from umaxent.core.free import DENSE_STATES, Free
+from umaxent.core.free import STUBBORN_STATES, Free
 from umaxent.core.model import Model, model_of
-from umaxent.core.problem import Problem
+from umaxent.core.problem import Problem, Source
 from umaxent.core.rows import Dense, Rows, Shared
 from umaxent.core.terms import Deviance
 from umaxent.core.wide import Wide
@@ -19,9 +19,9 @@ from umaxent.inference.calibration import Calibration, Derivative, Recipe
 
 T = TypeVar("T")
 
-# Exact signals from a calibrated channel count as a sample this many times the calibration's.
-# That widens an interval by about half a part in a thousand.
-AS_EXACT = 1e3
+# A sample whose rarest signal was seen this many times as often as any state was calibrated is as
+# good as exact. More would narrow an interval by under 0.5%, and make its region too thin to follow.
+AS_EXACT = 100
 
 
 class Likelihood(NamedTuple):
@@ -65,9 +65,14 @@ class Likelihood(NamedTuple):
         entries = n_entries(self) // n
         if isinstance(family, Wide):
             entries += n_states * family.features.shape[0]
-        elif self.free and n_states <= DENSE_STATES:
+        elif isinstance(family, Free) and n_states <= family.dense_states:
             entries += n_states**2
         return entries + (self.calibration.recipe.entries if self.calibration else 0)
+
+    def stubborn(self) -> "Likelihood":
+        """Return the same, but factorising wherever it can, for when conjugate gradients fail."""
+        model = self.model._replace(family=Free(STUBBORN_STATES)) if self.free else self.model
+        return self._replace(model=model)
 
     def rows(self, tables: tuple[Array, ...]) -> Rows:
         if self.calibration is None:
@@ -117,23 +122,35 @@ def each_chunk(
         tables = None
         if recipe:
             tables = Calibration.of(recipe, fit.inputs.shape, rows)
-            problem = all_counted(problem, noisy, tables)
+            problem = beside_calibration(problem, recipe, tables, noisy)
         return function(Chunk(fit, rows, problem, Likelihood.of(problem, tables)))
 
     return fit.inputs.map(run, np.arange(len(fit.solution.p)))
 
 
-def all_counted(problem: Problem, noisy: list[bool], calibration: Calibration) -> Problem:
-    """Turn the `noisy` exact sources into very large samples, and write every channel out."""
-    size = AS_EXACT * np.sum([counts.sum(axis=(1, 2)) for counts in calibration.counts], axis=0)
-    exact, sampled = [], list(problem.sampled)
-    for source, calibrated in zip(problem.exact, noisy, strict=True):
-        if calibrated:
-            sampled.append(source._replace(values=source.values * size[:, None]))
-        else:
-            exact.append(source)
-    dense = [
-        s._replace(channel=expand(s.channel).reshape(len(size), *s.channel.shape[-2:]))
-        for s in sampled
+def beside_calibration(
+    problem: Problem, recipe: Recipe, calibration: Calibration, noisy: list[bool]
+) -> Problem:
+    """Return the problem with a sample of moderate size for each calibrated channel, written out.
+
+    `noisy` marks the calibrated ones among the exact sources.
+    """
+    enough = AS_EXACT * np.max([counts.sum(axis=1).max(axis=1) for counts in calibration.counts], 0)
+    exact = [source for source, flag in zip(problem.exact, noisy, strict=True) if not flag]
+    # Exact signals are a sample that is large enough for any signal of one in a million.
+    turned = [
+        s._replace(values=1e6 * enough[:, None] * s.values)
+        for s, flag in zip(problem.exact, noisy, strict=True)
+        if flag
     ]
-    return problem._replace(exact=tuple(exact), sampled=tuple(dense))
+    sampled = []
+    for channel, (matrix, counts, efficiency) in zip(
+        recipe.channels, [*problem.sampled, *turned], strict=True
+    ):
+        if channel.calibrated:
+            rarest = counts.min(axis=-1, where=counts > 0, initial=np.inf)
+            counts = counts * np.minimum(enough / rarest, 1)[:, None]
+        sampled.append(
+            Source(expand(matrix).reshape(len(counts), *channel.shape[-2:]), counts, efficiency)
+        )
+    return problem._replace(exact=tuple(exact), sampled=tuple(sampled))

@@ -43,6 +43,7 @@ class Pace(NamedTuple):
 
     weight: Array  # the multiplier of the deviance
     gap: Array  # how much of the target the barrier may be holding back
+    error: Array  # how much more may be left to gain
     slope: Array  # the deviance's gradient in the signals, as the step predicted it
     gradient: Array  # the same for the Lagrangian's gradient in p
     duals: tuple[Array, ...]  # the multipliers of the bounds at zero
@@ -87,11 +88,14 @@ class Profile(NamedTuple):
     base: Array  # target @ p at the likelihood's maximum
     relative: float  # the tolerance is this part of the distance from the base,
     absolute: Array  # and this much more
+    leash: float = np.inf  # no step may raise the excess past this
 
     def start(self, log_p: Array, tables: tuple[Array, ...], weight: Array, gap: Array) -> Point:
         point = self.at(log_p, tables, None)
         duals = tuple(self.pushes(point, gap))
-        return point._replace(pace=Pace(weight, gap, 0 * point.signals, 0 * point.p, duals))
+        return point._replace(
+            pace=Pace(weight, gap, np.inf + gap, 0 * point.signals, 0 * point.p, duals)
+        )
 
     def at(self, log_p: Array, tables: tuple[Array, ...], pace: Any) -> Point:
         likelihood, exact = self.likelihood, self.likelihood.model.exact
@@ -193,84 +197,92 @@ class Profile(NamedTuple):
         least = np.where(inside < 1, 1 / np.maximum(inside, DROP**2), DROP)
         weight = np.maximum(step.weight, least * pace.weight)
         slope = step.slope + fraction[:, None] * step.turn
-        pace = Pace(weight, np.maximum(gap, 0.3 * tolerance), slope, gradient, duals)
+        pace = Pace(weight, np.maximum(gap, 0.3 * tolerance), error + held, slope, gradient, duals)
 
         finished = np.maximum(error, held) < tolerance
         finished = finished & self.feasible(trial) | self.topped(trial)
         length = np.where(finished, 0, np.maximum(np.sqrt(error / scale), 2e-3))
         return trial._replace(value=self.merit_change(point, trial, step), pace=pace), length
 
-    def newton(self, point: Point, pushes: list[Array], scale: Array, damping: Array) -> Step:
+    def expand(
+        self, point: Point, scale: Array, damping: Array
+    ) -> tuple[System, list[Array], Array, Array]:
+        """Return the Lagrangian's Hessian, and the deviance's gradient.
+
+        Also return the deviance's gradient and curvature in the signals.
+        """
         likelihood, pace, p = self.likelihood, point.pace, point.p
         model, (_, misfit, size) = likelihood.model, likelihood.statistic
         rows = likelihood.rows(point.tables)
         slope, (curvature, _) = misfit.expand(point.signals, 2 * size[:, None], pace.slope)
-        pull, rigid = self.target + pushes[0], []
-        forces = [pair(pull, rows.transpose(slope))]
-        if model.exact:
-            rigidity = self.rigidity(point)
-            forces[0][:, 0] -= model.exact.rows.transpose(rigidity * point.residual)
-            rigid = [(model.exact.rows, Curvature(rigidity))]
-        derivatives, variances = likelihood.derivatives(point.tables, p), []
-        for slopes, table, counts, dual, push in zip(
-            derivatives, point.tables, likelihood.counts, pace.duals[1:], pushes[1:], strict=True
+        derivatives = likelihood.derivatives(point.tables, p)
+        gradients, variances = [rows.transpose(slope)], []
+        for derivative, table, counts, dual in zip(
+            derivatives, point.tables, likelihood.counts, pace.duals[1:], strict=True
         ):
-            surprise = counts / table
-            own = 2 * (counts.sum(axis=-2, keepdims=True) - surprise)
-            forces.append(pair(push, own + slopes.transpose(slope[:, None])[:, 0]))
-            stiffness = 2 * each(pace.weight, table) * surprise + dual
+            own = 2 * (counts.sum(axis=-2, keepdims=True) - counts / table)
+            gradients.append(own + derivative.transpose(slope[:, None])[:, 0])
+            stiffness = 2 * each(pace.weight, table) * counts / table + dual
             variances.append(table / (stiffness * each(1 + damping, table)))
-        if self.likelihood.free:
+        if likelihood.free:
             diagonal = (pace.duals[0] + (p == 0)) * (1 + damping[:, None])
         else:
             bend = (centre(pace.gradient, p) + pace.gap[:, None]) / scale[:, None]
             diagonal = scale[:, None] * damped_diagonal(p, bend, damping)
+        rigid = [(model.exact.rows, Curvature(self.rigidity(point)))] if model.exact else []
         weighted = pace.weight[:, None] * curvature
         system = System(model.family, p, diagonal, rows, weighted, rigid, derivatives, variances)
-        changes, shifts = system.solve(forces)
+        return system, gradients, slope, curvature
 
+    def newton(self, point: Point, pushes: list[Array], scale: Array, damping: Array) -> Step:
+        system, gradients, slope, curvature = self.expand(point, scale, damping)
+        p, weight, exact = point.p, point.pace.weight, self.likelihood.model.exact
+        pulls = [self.target + pushes[0], *pushes[1:]]
+        # The first force is what the present weight leaves unbalanced, so it vanishes at the end
+        # and may be answered roughly. The answer to the second, the gradient, corrects the weight.
+        forces = [
+            np.concatenate([(pull - each(weight, x) * x)[:, None], x[:, None]], axis=1)
+            for pull, x in zip(pulls, gradients, strict=True)
+        ]
+        if exact:
+            forces[0][:, 0] -= exact.rows.transpose(self.rigidity(point) * point.residual)
+        if self.cutoff is None:
+            forces = [force[:, :1] for force in forces]
+        changes, shifts = system.solve(forces)
         moves = [changes[0] * p[:, None], *changes[1:]]
-        rises = sum(
-            np.matvec(flat(move, 2), flat(force[:, 1], 1))
-            for move, force in zip(moves, forces, strict=True)
+        rises = np.sum(
+            [np.matvec(flat(m, 2), flat(x, 1)) for m, x in zip(moves, gradients, strict=True)],
+            axis=0,
         )
-        weight = self.multiplier(point, rises)
+        if self.cutoff is not None:
+            weight = self.multiplier(point, rises[:, 0] + weight * rises[:, 1], rises[:, 1])
+        more = weight - point.pace.weight
         change, shift, rise, *tables = [
-            x[:, 0] - each(weight, x[:, 0]) * x[:, 1]
+            x[:, 0] - each(more, x[:, 0]) * x[:, -1]
             for x in (changes[0], shifts, rises, *changes[1:])
         ]
         turn, flow = curvature * shift, change * p
         ratios = [x / table for x, table in zip(tables, point.tables, strict=True)]
         curl = np.vecdot(turn, shift)
         if ratios:
-            curl += 2 * dot(likelihood.counts, [ratio**2 for ratio in ratios])
+            curl += 2 * dot(self.likelihood.counts, [ratio**2 for ratio in ratios])
         hold = point.residual
-        if model.exact:
-            hold = rigidity * (point.residual + model.exact.rows.apply(flow))
-        gain = dot([pull, *pushes[1:]], [flow, *tables])
-        return Step(
-            [change * (p > 0) if self.likelihood.free else change, *ratios],
-            weight,
-            gain,
-            rise,
-            curl,
-            slope,
-            turn,
-            hold,
-        )
+        if exact:
+            hold = self.rigidity(point) * (point.residual + exact.rows.apply(flow))
+        ratios.insert(0, change * (p > 0) if self.likelihood.free else change)
+        return Step(ratios, weight, dot(pulls, [flow, *tables]), rise, curl, slope, turn, hold)
 
-    def multiplier(self, point: Point, rises: Array) -> Array:
+    def multiplier(self, point: Point, rise: Array, relief: Array) -> Array:
         """Return the deviance's weight for which the step stops just inside the region's edge.
 
-        `rises` holds the deviance's rise along the answer to each force. The room left over, times
-        the weight, is one term of the barrier; so the weight is positive, and fades if it is idle.
+        The deviance will go up by rise − weight · relief. The room left over, times the weight, is
+        one term of the barrier; so the weight is positive, and fades where the edge is far.
         """
-        if self.cutoff is None:
-            return point.pace.weight
+        assert self.cutoff is not None
         # From outside, it is the deviance's root that is nearly linear.
         room = self.cutoff - softened(point.excess, self.cutoff)
-        room = room * np.sqrt(np.maximum(point.excess / self.cutoff, 1)) - rises[:, 0]
-        term, relief = point.pace.gap / point.p.shape[-1], np.maximum(rises[:, 1], TINY)
+        room = room * np.sqrt(np.maximum(point.excess / self.cutoff, 1)) - rise
+        term, relief = point.pace.gap / point.p.shape[-1], np.maximum(relief, TINY)
         root = np.sqrt(room**2 + 4 * term * relief)
         return np.where(room > 0, 2 * term / (root + room), (root - room) / (2 * relief))
 
@@ -301,16 +313,13 @@ class Profile(NamedTuple):
             moved, mean = trial.residual - point.residual, (trial.residual + point.residual) / 2
             strict = strict + np.vecdot(moved, self.rigidity(point) * mean)
             lenient = lenient + np.vecdot(moved, step.hold + SOFT * mean)
-        return loss + np.minimum(strict, lenient)
+        strayed = trial.excess > np.maximum(point.excess, self.leash)
+        return np.where(strayed, np.inf, loss + np.minimum(strict, lenient))
 
 
 def softened(excess: Array, cutoff: float) -> Array:
     """Return the excess, but growing only as its root beyond the cutoff."""
     return np.minimum(excess, 2 * np.sqrt(cutoff * np.maximum(excess, cutoff)) - cutoff)
-
-
-def pair(first: Array, second: Array) -> Array:
-    return np.concatenate([first[:, None], second[:, None]], axis=1)
 
 
 def flat(x: Array, n_axes: int) -> Array:

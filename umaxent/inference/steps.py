@@ -91,7 +91,7 @@ class System(NamedTuple):
         p, curvatures = self.p, [*self.rigid, (self.rows, curvature)]
         forces = centre(forces, p[:, None])
         if isinstance(self.family, Free):
-            return respond(p, self.diagonal, curvatures, forces)
+            return respond(p, self.diagonal, curvatures, forces, self.family.dense_states)
         chart = Chart.of(self.family, p, whitened=bool(self.rigid))
         hessian = chart.hessian(self.diagonal, curvatures)
         hessian[~np.isfinite(hessian)] = 0

@@ -15,12 +15,9 @@ from umaxent.fit import Fit
 from umaxent.inference.calibration import smoothed
 from umaxent.inference.likelihood import Chunk, Likelihood
 from umaxent.inference.profile import Profile
-from umaxent.inference.steps import TINY
 
-# The deviance is found to within this.
-ACCURACY = 2e-6
-# Most runs in a curved family end within the first number of steps. Only the best go on.
-FIRST_STEPS, MAX_STEPS = 18, 150
+# Most runs end within this many steps, with features and without. Only the best of the rest go on.
+FIRST_STEPS, MAX_STEPS = (18, 60), 120
 # Random starts in a curved family, and the range of the root mean square of their tilts.
 STARTS, SPREAD = 14, (0.5, 5.0)
 # Runs go together in groups of about this many entries, which bounds the memory.
@@ -66,6 +63,16 @@ def best_of(points: Points) -> Array:
     return order[np.diff(points.owner[order], prepend=-1) > 0]
 
 
+def accuracy(n_states: int) -> float:
+    """Return how closely the deviance is found. With many states, the last digits cost the most."""
+    return min(2e-6 * max(1, n_states / 256) ** 2, 3e-3)
+
+
+def vanished(p: Array, size: Array) -> Array:
+    """Mark the zeros of a maximum: far less than a count, or than a standard error."""
+    return p < np.maximum(0.01 / size, 1e-4 / np.sqrt(size) * min(1, 100 / p.shape[-1]))
+
+
 def scattered(
     chunk: Chunk, count: int, spread: tuple[float, float], aims: Array | None = None
 ) -> Points:
@@ -102,16 +109,21 @@ def n_starts(problem: Problem, wanted: int) -> int:
 
 def inward(likelihood: Likelihood, start: Points, share: float) -> Points:
     """Move points off the bounds: by `share` of a count in the tables, and of a standard error in p."""
-    tables = tuple(
-        (table + share * smoothed(counts[start.owner], 1.0)) / (1 + share)
-        for table, counts in zip(start.tables, likelihood.counts, strict=True)
+    even, size, counts = take(
+        (likelihood.bounded[0], likelihood.statistic.size, likelihood.counts), start.owner
     )
+    tables = []
+    for table, observed in zip(start.tables, counts, strict=True):
+        # A count of the larger of the two samples, so as to cost little in either.
+        largest = np.maximum(observed.sum(axis=1, keepdims=True), size[:, None, None])
+        n_empty = np.maximum((observed == 0).sum(axis=(1, 2), keepdims=True), 1)
+        table = table + share * (observed == 0) / (largest * n_empty)
+        tables.append(table / table.sum(axis=1, keepdims=True))
+    start = start._replace(tables=tuple(tables))
     if not likelihood.free:
-        return start._replace(tables=tables)
-    even, size = take((likelihood.bounded[0], likelihood.statistic.size), start.owner)
+        return start
     even = even / even.sum(axis=1, keepdims=True)
-    log_p = log(np.exp(start.log_p) + share * even / np.sqrt(size[:, None]))
-    return start._replace(log_p=log_p, tables=tables)
+    return start._replace(log_p=log(np.exp(start.log_p) + share * even / np.sqrt(size[:, None])))
 
 
 def estimates(chunk: Chunk) -> Points:
@@ -140,7 +152,13 @@ def climb(
         part, zeros = take(likelihood, start.owner), np.zeros(len(start.owner))
         weight = 1 / part.statistic.size
         objective = Profile(
-            part, np.zeros(start.log_p.shape), zeros, None, zeros, 0.0, ACCURACY * weight + TINY
+            part,
+            np.zeros(start.log_p.shape),
+            zeros,
+            None,
+            zeros,
+            0.0,
+            accuracy(start.log_p.shape[-1]) * weight,
         )
         point = objective.start(start.log_p, start.tables, weight, gap * weight)
         point, converged = minimise(objective, point, max_steps=max_steps)
@@ -163,12 +181,22 @@ def search(chunk: Chunk) -> Points:
     likelihood, known = chunk.likelihood, estimates(chunk)
     if not chunk.problem.sampled:
         return known
-    start = inward(likelihood, known, 0.3)
-    if likelihood.free:
-        return join([known, climb(likelihood, start, known.log_p.shape[-1], MAX_STEPS)[0]])
-    start = join([start, scattered(chunk, n_starts(chunk.problem, STARTS), SPREAD)])
-    ends, converged = climb(likelihood, start, 0.1, FIRST_STEPS)
+    start = join(
+        [inward(likelihood, known, 0.3), scattered(chunk, n_starts(chunk.problem, STARTS), SPREAD)]
+    )
+    gap = known.log_p.shape[-1] if likelihood.free else 0.1
+    ends, converged = climb(likelihood, start, gap, FIRST_STEPS[likelihood.free])
     best = best_of(ends)
     if len(again := best[~converged[best]]):
-        ends = join([ends, climb(likelihood, take(ends, again), 1e-3, MAX_STEPS)[0]])
+        ends = join(
+            [
+                ends,
+                climb(
+                    likelihood.stubborn(),
+                    inward(likelihood, take(ends, again), 0.01),
+                    gap / 100,
+                    MAX_STEPS,
+                )[0],
+            ]
+        )
     return join([known, ends])
