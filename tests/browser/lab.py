@@ -59,7 +59,8 @@ def notebook_page():
     if chromium is None:
         raise RuntimeError("no chromium on PATH; on Debian, apt-get install chromium")
     with server() as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        # With no screen a GPU would be emulated, which is slower than drawing without one.
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
         page = browser.new_page(viewport={"width": 1400, "height": 1000})
         page.goto(address, timeout=START_SECONDS * 1000)
         page.wait_for_function(

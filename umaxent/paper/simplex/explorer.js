@@ -9,9 +9,6 @@ const FIELDS = {
 };
 // How far an arrow key moves the truth, in the picture's units.
 const ARROWS = { ArrowLeft: [-3, 0], ArrowRight: [3, 0], ArrowUp: [0, -3], ArrowDown: [0, 3] };
-// The server holds an answer back until TCP acknowledges the kernel's "busy" message, which can take
-// 40 ms (Nagle's algorithm). An empty request, sent this long after a real one, acknowledges it.
-const NUDGE_MS = 15;
 
 function control(field, index) {
   const { label, min, max, step, log } = FIELDS[field];
@@ -68,7 +65,6 @@ function render({ model, el }) {
       model.send([...waiting]);
       waiting.clear();
       busy = true;
-      setTimeout(() => busy && model.send([]), NUDGE_MS);
     }
     root.setAttribute("aria-busy", busy);
   }

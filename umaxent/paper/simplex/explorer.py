@@ -32,7 +32,7 @@ class Explorer(anywidget.AnyWidget):
     def __init__(self, system: System = PRESETS["The paper's"]) -> None:
         self.system, self.scene, self.snap = system, Scene.of(system), False
         super().__init__(view=self._describe(0, ""))
-        self.on_msg(lambda _widget, edits, _buffers: self.edit(edits) if edits else None)
+        self.on_msg(lambda _widget, edits, _buffers: self.edit(edits))
 
     def edit(self, edits: list[tuple[str, Any]]) -> None:
         """Apply the reader's edits in order. A bad one is explained, and changes nothing."""
