@@ -158,7 +158,7 @@ class Fit:
 
     @property
     def df(self) -> Any:
-        """The deviance's degrees of freedom: the ways in which the best p cannot follow the data."""
+        """The deviance's degrees of freedom: the ways in which p cannot follow the counts."""
         return self._goodness.df
 
     @property

@@ -7,7 +7,7 @@ use, or one channel twice, is still one table: its errors are the same errors ev
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -102,14 +102,14 @@ class Blurred(NamedTuple):
     matrix: Array
 
     @classmethod
-    def of(
-        cls, curvature: Array, derivatives: list[Derivative], variances: list[Array]
-    ) -> "Blurred":
+    def of(cls, curvature: Any, derivatives: list[Derivative], variances: list[Array]) -> "Blurred":
         """Return what is left of a curvature when the tables can move the signals too."""
         pairs = zip(derivatives, variances, strict=True)
-        noise = sum(derivative.noise(variance) for derivative, variance in pairs)
-        identity, curvature = np.eye(curvature.shape[-1]), curvature[..., None]
-        return cls(solve_linear(identity + curvature * noise, curvature * identity))
+        noise = np.sum([derivative.noise(variance) for derivative, variance in pairs], axis=0)
+        identity = np.eye(noise.shape[-1])
+        return cls(
+            solve_linear(identity + curvature.times(noise).mT, curvature.times(identity[None]))
+        )
 
     def times(self, stack: Array) -> Array:
         return stack @ self.matrix

@@ -6,18 +6,20 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array, take
-from umaxent.core.counts import solve_penalised
+from umaxent.core.problem import Problem
 from umaxent.fit import Fit, weights_of
 from umaxent.inference.calibration import smoothed
 from umaxent.inference.information import directions, precision
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.steps import TINY
-from umaxent.inference.summit import best_of, summits
+from umaxent.inference.summit import MAX_STEPS, best_of, climb, estimates, inward, summits
 
 # The largest side of a square matrix over the states.
 MAX_SIDE = 2048
 # A blind direction moves a quantity if it makes up more than this part of the quantity's motion.
 TOUCHED = 1e-5
+# A state this improbable is too faint for the information to show how it could grow.
+FAINT = 1e-10
 # Maxima whose deviances are this close explain the data equally well.
 TIED = 1e-3
 
@@ -30,6 +32,7 @@ class Spread(NamedTuple):
 
 
 def spread_at(chunk: Chunk, p: Array, of: str) -> Spread:
+    """Return the spread that the information at p gives."""
     problem, likelihood = chunk.problem, chunk.likelihood
     tables = tuple(smoothed(counts, 0.0) for counts in likelihood.counts)
     support = problem.prior > 0 if problem.sampled and likelihood.free else p > 0
@@ -38,36 +41,38 @@ def spread_at(chunk: Chunk, p: Array, of: str) -> Spread:
         finite = whitened(finite, chart.hessian(0 * p, [precision(chunk, p)]))
 
     def image(steps: Array) -> Array:
-        return project(chunk, chart.tilts(steps[:, steps.any(axis=(0, 2))]), chart.p, of)
+        """Map a stack of steps to changes in p, or in the weights."""
+        used = np.abs(steps).sum(axis=(0, 2)) > 0
+        used[0] = True
+        tilts = chart.tilts(steps[:, used])
+        if of == "p":
+            return np.multiply(tilts, chart.p[:, None], out=tilts)
+        n, k, _ = tilts.shape
+        return weights_in(problem, np.arange(n).repeat(k), tilts.reshape(n * k, -1)).reshape(
+            n, k, -1
+        )
 
+    # The most that a step of length 1 can move each quantity.
+    motion = np.sqrt(chart.p)
     if of == "weights":
         blind = np.concatenate([blind, idle], axis=1)
+        motion = lengths(image(np.eye(idle.shape[1]) + 0 * idle))
     unseen = image(blind)
-    # A state's motion is at most the root of its probability; a weight's is found by trying all.
-    motion = np.sqrt(chart.p) if of == "p" else lengths(image(np.eye(finite.shape[1]) + 0 * finite))
     return Spread(image(finite), unseen * (np.abs(unseen) > TOUCHED * motion[:, None]))
 
 
 def whitened(steps: Array, information: Array) -> Array:
-    """Mix steps into independent ones that are each one standard error long."""
-    scale = np.sqrt(np.maximum(np.vecdot(steps @ information, steps), TINY))
-    steps = steps / scale[..., None]
-    sizes, axes = np.linalg.eigh(
-        steps @ information @ steps.mT + (~steps.any(axis=-1))[..., None] * np.eye(steps.shape[1])
-    )
-    return axes.mT @ steps / np.sqrt(np.maximum(sizes, 1e-16))[..., None]
+    """Mix steps into independent ones that are each one standard error long. Zeros stay zero."""
+    steps = steps / np.sqrt(np.maximum(np.vecdot(steps @ information, steps), TINY))[..., None]
+    matrix = steps @ information @ steps.mT
+    np.einsum("nii->ni", matrix)[...] = 1
+    sizes, axes = np.linalg.eigh(matrix)
+    return axes.mT @ steps / np.sqrt(np.maximum(sizes, np.finfo(float).eps))[..., None]
 
 
-def project(chunk: Chunk, tilts: Array, p: Array, of: str) -> Array:
-    """Map a stack of changes in log p to changes in p, or in the weights."""
-    if of == "p":
-        return np.multiply(tilts, p[:, None], out=tilts)
-    n, k, n_states = tilts.shape
-    problem = chunk.problem._replace(exact=chunk.problem.exact[:1], sampled=())
-    weights = weights_of(
-        take(problem, np.arange(n).repeat(max(k, 1))), np.resize(tilts, (n * max(k, 1), n_states))
-    )
-    return weights.reshape(n, max(k, 1), -1)[:, :k]
+def weights_in(problem: Problem, owner: Array, tilts: Array) -> Array:
+    """Return the weights that give each of `tilts`, in the family of its owner."""
+    return weights_of(take(problem._replace(sampled=()), owner), tilts)
 
 
 def lengths(stack: Array) -> Array:
@@ -76,19 +81,19 @@ def lengths(stack: Array) -> Array:
 
 def spread(chunk: Chunk, of: str) -> Spread:
     problem, model = chunk.problem, chunk.likelihood.model
-    solution = take(chunk.fit.solution, chunk.rows)
-    p = solution.p
-    # At infinite weights a curved family stops moving, and its information says nothing of p.
-    if of == "p" and problem.sampled and not chunk.likelihood.free and solution.boundary.any():
-        rows = np.flatnonzero(solution.boundary)
-        p[rows] = solve_penalised(*take((problem, model), rows), 1.0, chunk.fit.seed).p
+    p = chunk.fit.solution.p[chunk.rows]
+    # Near infinite weights a curved family stops moving, and its information says nothing of p.
+    # So step back to where the vanishing states are improbable, at almost no cost in likelihood.
+    faint = np.flatnonzero(((p < FAINT) & (problem.prior > 0)).any(axis=-1))
+    if of == "p" and problem.sampled and not chunk.likelihood.free and len(faint):
+        start = inward(chunk.likelihood, take(estimates(chunk), faint), 0.3)
+        p[faint] = np.exp(climb(chunk.likelihood, start, 0.03, MAX_STEPS, slack=0.1)[0].log_p)
     finite, blind = spread_at(chunk, p, of)
     if model.landscape.convex.all():
         return Spread(finite, blind)
     errors = lengths(finite if of == "p" else spread_at(chunk, p, "p").finite)
-    return Spread(
-        finite, np.concatenate([blind, rivalry(chunk, errors, lengths(finite), of)], axis=1)
-    )
+    rival = rivalry(chunk, errors, lengths(finite), of)
+    return Spread(finite, np.concatenate([blind, rival], axis=1))
 
 
 def rivalry(chunk: Chunk, errors: Array, own_errors: Array, of: str) -> Array:
@@ -103,16 +108,13 @@ def rivalry(chunk: Chunk, errors: Array, own_errors: Array, of: str) -> Array:
     rivals = np.flatnonzero(far & (peaks.deviance < top.deviance + TIED))
     owner, moves = peaks.owner[rivals], moves[rivals]
     found = np.zeros(own_errors.shape)
+    if of == "weights" and len(rivals):
+        deepest = np.log(TINY)
+        tilts = np.maximum(peaks.log_p[rivals], deepest) - np.maximum(top.log_p[rivals], deepest)
+        moves = weights_in(chunk.problem, owner, tilts)
     if len(rivals):
-        if of == "weights":
-            with np.errstate(invalid="ignore"):
-                tilts = np.nan_to_num(
-                    peaks.log_p[rivals] - top.log_p[rivals], posinf=700, neginf=-700
-                )
-            moves = weights_of(take(chunk.problem, owner), tilts)
-        row, column = np.nonzero(
-            np.abs(moves) > own_errors[owner] + TOUCHED * np.abs(moves).max(axis=1, keepdims=True)
-        )
+        rounding = TOUCHED * np.abs(moves).max(axis=1, keepdims=True)
+        row, column = np.nonzero(np.abs(moves) > own_errors[owner] + rounding)
         found[owner[row], column] = moves[row, column]
     return found[:, None]
 
@@ -130,9 +132,7 @@ def each_spread(fit: Fit, of: str, calibration: bool, summarise: Any, square: bo
         if free and of == "weights":
             return summarise(*np.zeros((2, len(chunk.rows), 0, 0)))
         result = summarise(*spread(chunk, of))
-        result[chunk.problem.residual(fit.solution.p[chunk.rows]) > chunk.problem.tolerance] = (
-            np.nan
-        )
+        result[chunk.infeasible] = np.nan
         return result
 
     return fit.inputs.shaped(each_chunk(fit, calibration, run))

@@ -35,7 +35,7 @@ def goodness(chunk: Chunk) -> Goodness:
     """Test each problem at its maximum.
 
     The degrees of freedom are the free signals, less the directions in which p can follow them. A
-    state that has vanished gives none, so counts that no distribution explains are seen to fit badly.
+    state that has vanished gives none, so counts that no p explains are seen to fit badly.
     """
     from scipy.special import chdtrc
 
@@ -61,7 +61,7 @@ def goodness(chunk: Chunk) -> Goodness:
 
 
 def mean_deviance(expected: Array) -> Array:
-    """Return the mean deviance of a Poisson count. It is 1 for large counts, and 1.16 at its peak."""
+    """Return the mean deviance of a Poisson count: 1 for large counts, and 1.16 at its peak."""
     from scipy.special import gammaln, xlogy
 
     means, counts = np.geomspace(IMPOSSIBLE, 20, 60)[:, None], np.arange(70)

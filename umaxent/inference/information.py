@@ -9,7 +9,7 @@ from umaxent.core.problem import Problem
 from umaxent.core.rows import Dense, Rows, stack_rows
 from umaxent.core.terms import Curvature
 from umaxent.inference.calibration import Blurred, smoothed
-from umaxent.inference.likelihood import Chunk
+from umaxent.inference.likelihood import Chunk, Detected, lossy_spans
 from umaxent.inference.steps import TINY, Chart
 
 # A direction shows between none and all of the information that the states themselves would give
@@ -54,9 +54,7 @@ def directions(chunk: Chunk, p: Array, support: Array, tables: tuple[Array, ...]
     seen = 0 * steps
     if chunk.problem.sampled:
         rows = signal_rows(chunk, tables)
-        seen, steps = split(
-            steps, rows, Curvature(fisher(chunk.problem, rows.apply(chart.p), whole=False))
-        )
+        seen, steps = split(steps, rows, fisher(chunk.problem, rows.apply(chart.p), whole=False))
     return Directions(chart, seen, steps, axes.mT * ~moves)
 
 
@@ -77,7 +75,7 @@ def precision(chunk: Chunk, p: Array) -> tuple[Rows, Any]:
     rows = signal_rows(chunk, tables)
     information = fisher(chunk.problem, rows.apply(p), whole=True)
     if not tables:
-        return rows, Curvature(information)
+        return rows, information
     # A cell that was never seen is about as uncertain as one that was seen once.
     variances = [np.maximum(m, 1) / m.sum(axis=-2, keepdims=True) ** 2 for m in likelihood.counts]
     return rows, Blurred.of(information, likelihood.derivatives(tables, p), variances)
@@ -94,19 +92,21 @@ def expected_counts(problem: Problem, signals: Array) -> list[tuple[Array, Array
     return found
 
 
-def fisher(problem: Problem, signals: Array, *, whole: bool) -> Array:
+def fisher(problem: Problem, signals: Array, *, whole: bool) -> Detected:
     """Return the Fisher information in the signals: of the `whole` samples, or of one draw each.
 
     In a whole sample, a signal expected less than once is as uncertain as one expected once.
     """
     parts = []
-    for source, (counts, rate) in zip(
-        problem.sampled, expected_counts(problem, signals), strict=True
-    ):
-        size = counts.sum(axis=-1, keepdims=True)
-        counts = np.maximum(counts, 1 if whole else 1e-100)
-        scale = rate**2 / (1 if whole else size)
-        if source.efficiency is not None:
-            parts.append(-scale / counts.sum(axis=-1, keepdims=True))
-        parts.append(scale / counts)
-    return np.concatenate(parts, axis=-1)
+    for counts, rate in expected_counts(problem, signals):
+        size = 1 if whole else counts.sum(axis=-1, keepdims=True)
+        parts.append(rate**2 / (size * np.maximum(counts, 1 if whole else 1e-100)))
+    parts = with_detection(problem, parts)
+    spans = lossy_spans(problem, [part.shape[-1] for part in parts])
+    return Detected(np.concatenate(parts, axis=-1), signals, spans)
+
+
+def with_detection(problem: Problem, parts: list[Array]) -> list[Array]:
+    """Put a zero before the numbers of each lossy sample, where its chance of detection goes."""
+    pairs = zip(problem.sampled, parts, strict=True)
+    return [x if s.efficiency is None else np.insert(x, 0, 0, axis=-1) for s, x in pairs]

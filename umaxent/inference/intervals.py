@@ -56,8 +56,7 @@ class Region(NamedTuple):
         A maximum is minus infinity if its run came near none. Later stages start near their ends,
         and from the third on they keep close to the region.
         """
-        likelihood = self.likelihood.stubborn() if stage else self.likelihood
-        part, top = take((likelihood, self.top), start.owner)
+        part, top = take((self.likelihood, self.top), start.owner)
         support, size = part.model.log_prior > -np.inf, part.statistic.size
         low, high = extent(self.targets[which], support)
         span = high - low
@@ -77,7 +76,7 @@ class Region(NamedTuple):
         objective = Profile(
             part, target, top.deviance, self.cutoff, base, accuracy, 0.1 * accuracy / size, leash
         )
-        start = summit.inward(likelihood, start, 0.01 if stage else 0.3)
+        start = summit.inward(self.likelihood, start, 0.01 if stage else 0.3)
         point = objective.start(start.log_p, start.tables, distance / (2 * self.cutoff), gap)
         steps = summit.MAX_STEPS if stage else summit.FIRST_STEPS[part.free]
         point, converged = minimise(objective, point, max_steps=steps)
@@ -86,13 +85,12 @@ class Region(NamedTuple):
             # A run stops a little short of the region's edge, and its multiplier says how short.
             short = np.minimum(point.pace.weight * (self.cutoff - point.excess), tolerance)
             height = point.height + np.where(converged, short * self.counted, point.pace.error)
-            height = np.where(objective.topped(point), 1, np.minimum(height, 1))
-            near = (
-                converged | objective.topped(point) | inside & (point.pace.error < NEAR * tolerance)
-            )
+            topped = objective.topped(point)
+            maxima = np.where(topped, high, np.minimum(low + span * height, high))
+            near = converged | topped | inside & (point.pace.error < NEAR * tolerance)
         deviance = np.where(inside, point.excess + top.deviance, np.inf)
-        maxima = np.where(near, np.where(height < 1, low + span * height, high), -np.inf)
-        return Points(start.owner, point.log_p, point.tables, deviance), maxima
+        ends = Points(start.owner, point.log_p, point.tables, deviance)
+        return ends, np.where(near, maxima, -np.inf)
 
 
 def extent(targets: Array, support: Array) -> tuple[Array, Array]:
@@ -118,37 +116,32 @@ def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     region = Region(likelihood, top, cutoff, bool(chunk.problem.sampled), targets)
     pool = take(peaks, peaks.deviance <= top.deviance[peaks.owner] + cutoff)
     best, leader = leaders(pool, targets)
-    start = (
-        take(top, np.arange(len(best)).repeat(len(targets)))
-        if likelihood.free
-        else take(pool, leader.ravel())
-    )
+    start = take(pool, leader.ravel())
+    if likelihood.free:  # The barrier left the maximum better centred than the estimate is.
+        start = take(top, start.owner)
     which = np.resize(np.arange(len(targets)), best.size)
     if count := summit.n_starts(chunk.problem, SCOUTS):
         aims = np.resize(np.random.default_rng(chunk.fit.seed).permutation(len(targets)), count)
         scouts = summit.scattered(chunk, count, SPREAD, targets[aims])
         start, which = join([start, scouts]), np.append(which, np.resize(aims, len(scouts.owner)))
-    base, noise = np.exp(top.log_p) @ targets.T, EXACT[True] * np.ptp(targets, axis=1)
+    base = np.exp(top.log_p) @ targets.T
+    size = likelihood.statistic.size[:, None]
+    noise = np.ptp(targets, axis=1) * (EXACT[True] + region.counted * ACCURACY / size)
     settled = np.full(best.shape, -np.inf)  # the greatest maximum at which a run converged
     for stage in range(STAGES):
         reach = partial(region.reach, stage=stage)
-        ends, maxima = summit.in_groups(
-            likelihood.stubborn() if stage else likelihood, reach, start, which
-        )
+        ends, maxima = summit.in_groups(region.likelihood, reach, start, which)
         np.maximum.at(settled, (ends.owner, which), maxima)
         pool = join([pool, ends])
         best, leader = leaders(pool, targets)
         beaten = best - BEATEN * (best - base) - noise > settled
-        LOG[:] = [(~beaten, None)]
         if not beaten.any():
             break
+        region = region._replace(likelihood=likelihood.stubborn())
         start, which = take(pool, leader[beaten]), np.nonzero(beaten)[1]
     # An end that no run settled is unknown, so it takes the widest value that it could have.
     widest = extent(targets, chunk.problem.prior[:, None] > 0)[1]
-    return np.where(settled > -np.inf, np.maximum(best, settled), widest)
-
-
-LOG = []
+    return np.where(beaten, widest, np.maximum(best, settled))
 
 
 def targets_of(fit: Fit, of: Any) -> Array:
@@ -189,13 +182,12 @@ def interval(fit: Fit, level: float, of: Any, calibration: bool) -> Array:
         low, high = np.split(greatest(chunk, both, cutoff), 2, axis=1)
         ends = np.stack([offset - low, offset + high], axis=-1)
         if chunk.likelihood.free and problem.sampled:
-            least, most = extent(targets, problem.prior[:, None] > 0)
-            ends = np.clip(
-                rectified(chunk, targets, ends, level), least[..., None], most[..., None]
-            )
+            ends = rectified(chunk, targets, ends, level)
+        least, most = extent(targets, problem.prior[:, None] > 0)
+        ends = np.clip(ends, least[..., None], most[..., None])
         np.minimum(ends[..., 0], p @ targets.T, out=ends[..., 0])
         np.maximum(ends[..., 1], p @ targets.T, out=ends[..., 1])
-        ends[problem.residual(p) > problem.tolerance] = np.nan
+        ends[chunk.infeasible] = np.nan
         return ends
 
     ends = each_chunk(fit, calibration, run, len(targets))

@@ -1,6 +1,7 @@
 """A fit's likelihood, as a function of p and of any calibrated tables."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,8 +21,35 @@ from umaxent.inference.calibration import Calibration, Derivative, Recipe
 T = TypeVar("T")
 
 # A sample whose rarest signal was seen this many times as often as any state was calibrated is as
-# good as exact. More would narrow an interval by under 0.5%, and make its region too thin to follow.
+# good as exact. More would narrow an interval by under 0.5%, and make its region hard to follow.
 AS_EXACT = 100
+
+
+class Detected(NamedTuple):
+    """A diagonal curvature in the signals given detection, as a Hessian in the likelihood's rows.
+
+    A lossy channel has a row for the chance of detection, and then its `span` of signals. The true
+    Hessian can be indefinite. This one cannot, and agrees with it along the deviance's contours.
+    """
+
+    diagonal: Array
+    signals: Array
+    spans: list[slice]
+
+    def times(self, stack: Array) -> Array:
+        product = stack * self.diagonal[:, None]
+        for span in self.spans:
+            row = slice(span.start - 1, span.start)
+            shares = (self.signals[:, span] / self.signals[:, row])[:, None]
+            given = (stack[..., span] - shares * stack[..., row]) * self.diagonal[:, None, span]
+            product[..., span], product[..., row] = given, -np.vecdot(given, shares)[..., None]
+        return product
+
+
+def lossy_spans(problem: Problem, n_rows: list[int]) -> list[slice]:
+    """Return where each lossy channel's signals lie, if the samples have so many rows each."""
+    triples = zip(problem.sampled, n_rows, accumulate(n_rows), strict=True)
+    return [slice(end - n + 1, end) for source, n, end in triples if source.efficiency is not None]
 
 
 class Likelihood(NamedTuple):
@@ -33,6 +61,7 @@ class Likelihood(NamedTuple):
     # Equal shares, summing to 1, of the probabilities that only a bound keeps from going negative:
     # those of p on the prior's support, then the empty cells of each table.
     bounded: tuple[Array, ...]
+    spans: list[slice]  # see `Detected`
 
     @classmethod
     def of(cls, problem: Problem, calibration: Calibration | None) -> "Likelihood":
@@ -47,7 +76,11 @@ class Likelihood(NamedTuple):
             statistic = Statistic(Dense(np.zeros((n, 0, n_states))), nothing, np.ones(n))
         marks = [problem.prior > 0, *(c == 0 for c in (calibration.counts if calibration else ()))]
         count = np.sum([mark.reshape(n, -1).sum(axis=1) for mark in marks], axis=0)
-        return cls(model_of(problem), statistic, calibration, tuple((m.T / count).T for m in marks))
+        bounded, spans = tuple((mark.T / count).T for mark in marks), []
+        if any(source.efficiency is not None for source in problem.sampled):
+            alone = [deviance(problem._replace(sampled=(source,))) for source in problem.sampled]
+            spans = lossy_spans(problem, [one.rows.apply(problem.prior).shape[-1] for one in alone])
+        return cls(model_of(problem), statistic, calibration, bounded, spans)
 
     @property
     def free(self) -> bool:
@@ -94,6 +127,11 @@ class Chunk(NamedTuple):
     rows: Array
     problem: Problem
     likelihood: Likelihood
+
+    @property
+    def infeasible(self) -> Array:
+        """Mark the problems for which no p was found that gives the exact signals."""
+        return self.problem.residual(self.fit.solution.p[self.rows]) > self.problem.tolerance
 
 
 def each_chunk(

@@ -10,25 +10,29 @@ the deviance's, and mixes the answers so as to land on the region's edge.
 Lists here have an entry for p, and then one for each table.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from umaxent.core.batch import Array
 from umaxent.core.family import centre, damped_diagonal, normalise, within_reach
+from umaxent.core.newton import STALLED
 from umaxent.core.terms import Curvature
-from umaxent.inference.likelihood import Likelihood
+from umaxent.inference.likelihood import Detected, Likelihood
 from umaxent.inference.steps import TINY, System
 
 # The weight of exact constraints, beside a target whose range is 1.
 RIGID = 1e9
 # A step goes at most this part of the way to zero, in any probability or its multiplier.
 TO_BOUNDARY = 0.99
-# A point counts as feasible this far past the cutoff, relatively, and off the exact constraints.
+# A point counts as feasible this far past the cutoff, relatively, or off an exact constraint.
 OVER, MET = 1e-3, 1e-6
 # The barrier fades to this part of what was left to gain, but by at most the second factor a step.
 FADE, FASTEST = 0.05, 0.02
-# The deviance's weight falls by at most this factor a step, and rises by at most its inverse square.
+# It stops fading at this part of the tolerance.
+LAST_GAP = 0.3
+# The deviance's weight falls by at most this factor a step, or rises by its inverse square.
 DROP = 0.1
 # Damping turns a step toward the gradient; only this part of it also shortens the whole step.
 SHRINK = 0.2
@@ -66,6 +70,7 @@ class Step(NamedTuple):
     """A full Newton step, and what the quadratic model says of it."""
 
     ratios: list[Array]  # the relative change in each probability
+    pushes: list[Array]  # the barrier's force on each
     weight: Array  # the multiplier of the deviance that goes with it
     gain: Array  # in the target and the barrier
     rise: Array  # in the deviance, to first order
@@ -105,18 +110,8 @@ class Profile(NamedTuple):
         residual = p[:, :0] if exact is None else exact.rows.apply(p)
         barrier = -dot(likelihood.bounded, [np.log(x + TINY) for x in (p, *tables)])
         height = np.vecdot(self.target, p)
-        return Point(
-            0 * height,
-            log_p - log_total,
-            p,
-            tables,
-            signals,
-            excess,
-            residual,
-            height,
-            barrier,
-            pace,
-        )
+        log_p, value = log_p - log_total, np.zeros(len(p))
+        return Point(value, log_p, p, tables, signals, excess, residual, height, barrier, pace)
 
     def tighten(self, point: Point, length: Array) -> tuple[Point, Array]:
         point.value[...] = 0
@@ -147,62 +142,65 @@ class Profile(NamedTuple):
         return RIGID * ahead[:, None] * self.likelihood.model.exact.scale
 
     def propose(self, point: Point, damping: Array) -> tuple[Point, Array]:
-        pace, model = point.pace, self.likelihood.model
         free, tolerance = self.likelihood.free, self.tolerance(point)
-        scale = np.abs(point.height - self.base) + pace.gap + tolerance
-        pushes = self.pushes(point, pace.gap)
-        step = self.newton(point, pushes, scale, damping)
-
-        inside = self.within_region(point, step)
-        fraction = (
-            inside if free else np.minimum(inside, within_reach(step.ratios[0], point.log_p)[:, 0])
-        )
+        scale = np.abs(point.height - self.base) + point.pace.gap + tolerance
+        step = self.newton(point, scale, damping)
+        fraction = inside = self.within_region(point, step)
+        if not free:
+            fraction = np.minimum(inside, within_reach(step.ratios[0], point.log_p)[:, 0])
         for ratio in step.ratios[not free :]:
-            fall = np.minimum.reduce(ratio.reshape(len(ratio), -1), axis=1, initial=-TO_BOUNDARY)
+            fall = np.minimum.reduce(flat(ratio, 1), axis=1, initial=-TO_BOUNDARY)
             fraction = np.minimum(fraction, TO_BOUNDARY / -fall)
         if damping.any():
+            # A run that has arrived waits there for its damping to wear off.
             fraction = ~self.topped(point) * fraction / (1 + SHRINK * damping)
         change, *ratios = [each(fraction, ratio) * ratio for ratio in step.ratios]
         tables = tuple([x + x * ratio for x, ratio in zip(point.tables, ratios, strict=True)])
         trial = self.at(point.log_p + (np.log1p(change) if free else change), tables, None)
 
-        # The error is what is left to gain, or to repair, behind the present barrier.
-        error = np.abs(step.gain - step.weight * step.rise) + pace.weight * np.abs(step.curl)
-        if self.cutoff is not None:
-            error += step.weight * np.abs(step.rise)
-        if model.exact:
-            error += np.vecdot(
-                np.abs(step.hold), np.abs(point.residual - step.hold / self.rigidity(point))
-            )
-        error *= 1 + damping
+        error, gap = self.error(point, step) * (1 + damping), point.pace.gap
         duals = tuple(
             np.maximum(push - dual * ratio, (1 - TO_BOUNDARY) * dual)
-            for push, dual, ratio in zip(pushes, pace.duals, step.ratios, strict=True)
+            for push, dual, ratio in zip(step.pushes, point.pace.duals, step.ratios, strict=True)
         )
-        gradient = pace.gradient
         if free:
-            held = dot(duals, [trial.p, *tables])
-            fade = np.maximum(1 - fraction, FADE * error / held) ** 2
-            gap = held * np.minimum(np.maximum(fade, FASTEST), 1)
+            gap = dot(duals, [trial.p, *tables])
+            fade = np.maximum(1 - fraction, FADE * error / gap) ** 2
         else:
-            held = pace.gap
-            gap = FADE * error * np.sqrt(np.minimum(error / scale, 1))
-            gap = np.minimum(np.maximum(gap, FASTEST * held), held)
-            force = step.weight[:, None] * step.slope + pace.weight[:, None] * step.turn
-            predicted = self.likelihood.rows(point.tables).transpose(force) - self.target
-            if model.exact:
-                predicted += model.exact.rows.transpose(step.hold)
-            gradient = gradient + fraction[:, None] * (predicted - gradient)
+            fade = FADE * error / gap * np.sqrt(np.minimum(error / scale, 1))
         # A step that had to be cut short to stay near the region had too little weight on it.
-        least = np.where(inside < 1, 1 / np.maximum(inside, DROP**2), DROP)
-        weight = np.maximum(step.weight, least * pace.weight)
-        slope = step.slope + fraction[:, None] * step.turn
-        pace = Pace(weight, np.maximum(gap, 0.3 * tolerance), error + held, slope, gradient, duals)
-
-        finished = np.maximum(error, held) < tolerance
-        finished = finished & self.feasible(trial) | self.topped(trial)
-        length = np.where(finished, 0, np.maximum(np.sqrt(error / scale), 2e-3))
+        growth = np.where(inside < 1, 1 / np.maximum(inside, DROP**2), DROP)
+        pace = Pace(
+            np.maximum(step.weight, growth * point.pace.weight),
+            np.maximum(gap * np.minimum(np.maximum(fade, FASTEST), 1), LAST_GAP * tolerance),
+            error + gap,
+            step.slope + fraction[:, None] * step.turn,
+            point.pace.gradient if free else self.predict(point, step, fraction),
+            duals,
+        )
+        finished = (np.maximum(error, gap) < tolerance) & self.feasible(trial) | self.topped(trial)
+        # The tolerance alone says when to stop, so no other step may look short enough to.
+        length = np.where(finished, 0, np.maximum(np.sqrt(error / scale), 2 * STALLED))
         return trial._replace(value=self.merit_change(point, trial, step), pace=pace), length
+
+    def error(self, point: Point, step: Step) -> Array:
+        """Return what is left to gain, or to repair, behind the present barrier."""
+        error = np.abs(step.gain - step.weight * step.rise) + point.pace.weight * np.abs(step.curl)
+        if self.cutoff is not None:
+            error += step.weight * np.abs(step.rise)
+        if self.likelihood.model.exact:
+            surplus = point.residual - step.hold / self.rigidity(point)
+            error += np.vecdot(np.abs(step.hold), np.abs(surplus))
+        return error
+
+    def predict(self, point: Point, step: Step, fraction: Array) -> Array:
+        """Return the Lagrangian's gradient in p after the step, which bends a curved family."""
+        exact, pace = self.likelihood.model.exact, point.pace
+        force = step.weight[:, None] * step.slope + pace.weight[:, None] * step.turn
+        gradient = self.likelihood.rows(point.tables).transpose(force) - self.target
+        if exact:
+            gradient += exact.rows.transpose(step.hold)
+        return pace.gradient + fraction[:, None] * (gradient - pace.gradient)
 
     def expand(
         self, point: Point, scale: Array, damping: Array
@@ -230,13 +228,14 @@ class Profile(NamedTuple):
             bend = (centre(pace.gradient, p) + pace.gap[:, None]) / scale[:, None]
             diagonal = scale[:, None] * damped_diagonal(p, bend, damping)
         rigid = [(model.exact.rows, Curvature(self.rigidity(point)))] if model.exact else []
-        weighted = pace.weight[:, None] * curvature
+        weighted = Detected(pace.weight[:, None] * curvature, point.signals, likelihood.spans)
         system = System(model.family, p, diagonal, rows, weighted, rigid, derivatives, variances)
         return system, gradients, slope, curvature
 
-    def newton(self, point: Point, pushes: list[Array], scale: Array, damping: Array) -> Step:
+    def newton(self, point: Point, scale: Array, damping: Array) -> Step:
         system, gradients, slope, curvature = self.expand(point, scale, damping)
         p, weight, exact = point.p, point.pace.weight, self.likelihood.model.exact
+        pushes = self.pushes(point, point.pace.gap)
         pulls = [self.target + pushes[0], *pushes[1:]]
         # The first force is what the present weight leaves unbalanced, so it vanishes at the end
         # and may be answered roughly. The answer to the second, the gradient, corrects the weight.
@@ -250,10 +249,8 @@ class Profile(NamedTuple):
             forces = [force[:, :1] for force in forces]
         changes, shifts = system.solve(forces)
         moves = [changes[0] * p[:, None], *changes[1:]]
-        rises = np.sum(
-            [np.matvec(flat(m, 2), flat(x, 1)) for m, x in zip(moves, gradients, strict=True)],
-            axis=0,
-        )
+        pairs = zip(moves, gradients, strict=True)
+        rises = reduce(np.add, [np.matvec(flat(move, 2), flat(x, 1)) for move, x in pairs])
         if self.cutoff is not None:
             weight = self.multiplier(point, rises[:, 0] + weight * rises[:, 1], rises[:, 1])
         more = weight - point.pace.weight
@@ -263,14 +260,15 @@ class Profile(NamedTuple):
         ]
         turn, flow = curvature * shift, change * p
         ratios = [x / table for x, table in zip(tables, point.tables, strict=True)]
-        curl = np.vecdot(turn, shift)
+        curl = np.vecdot(system.curvature.times(shift[:, None])[:, 0], shift) / point.pace.weight
         if ratios:
             curl += 2 * dot(self.likelihood.counts, [ratio**2 for ratio in ratios])
         hold = point.residual
         if exact:
             hold = self.rigidity(point) * (point.residual + exact.rows.apply(flow))
         ratios.insert(0, change * (p > 0) if self.likelihood.free else change)
-        return Step(ratios, weight, dot(pulls, [flow, *tables]), rise, curl, slope, turn, hold)
+        gain = dot(pulls, [flow, *tables])
+        return Step(ratios, pushes, weight, gain, rise, curl, slope, turn, hold)
 
     def multiplier(self, point: Point, rise: Array, relief: Array) -> Array:
         """Return the deviance's weight for which the step stops just inside the region's edge.
@@ -301,7 +299,7 @@ class Profile(NamedTuple):
         the second lets a long step leave it for a moment.
         """
         model = self.likelihood.model
-        if self.likelihood.free and not point.tables:
+        if self.likelihood.free and not point.tables and not self.likelihood.spans:
             # The problem is convex, and the bounds alone keep the steps in check.
             return 0 * trial.excess
         loss = point.height - trial.height + point.pace.gap * (trial.barrier - point.barrier)

@@ -14,8 +14,7 @@ from umaxent.core.batch import Array, take
 from umaxent.core.family import centre
 from umaxent.core.free import respond
 from umaxent.core.terms import Curvature
-from umaxent.inference.calibration import smoothed
-from umaxent.inference.information import expected_counts, precision, signal_rows
+from umaxent.inference.information import expected_counts, precision, with_detection
 from umaxent.inference.likelihood import Chunk
 from umaxent.inference.summit import best_of, summits, vanished
 
@@ -33,14 +32,8 @@ def rectified(chunk: Chunk, targets: Array, ends: Array, level: float) -> Array:
         return ends
     rows, curvature = precision(chunk, p)
     samples = zip(problem.sampled, expected_counts(problem, rows.apply(p)), strict=True)
-    # The row for the chance of detection, if there is one, has no residual.
-    residual = np.concatenate(
-        [
-            np.pad((s.values - counts) / rate, [(0, 0), (int(s.efficiency is not None), 0)])
-            for s, (counts, rate) in samples
-        ],
-        axis=-1,
-    )
+    misses = [(source.values - counts) / rate for source, (counts, rate) in samples]
+    residual = np.concatenate(with_detection(problem, misses), axis=-1)
     curvatures = [(rows, curvature)]
     if exact := likelihood.model.exact:
         curvatures.append((exact.rows, Curvature(1e6 * size * exact.scale)))

@@ -11,8 +11,9 @@ from umaxent.core.rows import Rows
 from umaxent.core.terms import Curvature
 from umaxent.core.wide import Wide
 from umaxent.inference.calibration import Blurred, Derivative, spread
+from umaxent.inference.likelihood import Detected
 
-# A negative curvature counts as a positive one, smaller by this factor, so as to leave saddles fast.
+# A negative curvature counts as a positive one, smaller by this factor, to leave saddles fast.
 SADDLE = 0.3
 TINY = 1e-300
 
@@ -55,13 +56,13 @@ class Chart(NamedTuple):
 
 
 class System(NamedTuple):
-    """A Hessian: a diagonal in p and in each table, and data terms in the signals that they give."""
+    """A Hessian: a diagonal in p and in each table, and data terms in their signals."""
 
     family: Family
     p: Array
     diagonal: Array  # in log p; with no features, divided by p
     rows: Rows
-    curvature: Array  # in rows @ p
+    curvature: Detected  # in rows @ p
     rigid: list[tuple[Rows, Curvature]]  # the exact constraints
     derivatives: list[Derivative]
     variances: list[Array]  # the inverse of each table's diagonal
@@ -73,8 +74,8 @@ class System(NamedTuple):
         their freedom is noise in the signals. The second derivative in p and a table is left out.
         """
         if not self.derivatives:
-            changes = self.move(Curvature(self.curvature), forces[0])
-            return [changes], self.rows.apply_each(changes * self.p[:, None])
+            changes = [self.move(self.curvature, forces[0])]
+            return changes, self.rows.apply_each(changes[0] * self.p[:, None])
         tables = list(zip(self.derivatives, self.variances, forces[1:], strict=True))
         drift = sum(slopes.apply(spread(variance, force)) for slopes, variance, force in tables)
         blurred = Blurred.of(self.curvature, self.derivatives, self.variances)

@@ -108,7 +108,7 @@ def n_starts(problem: Problem, wanted: int) -> int:
 
 
 def inward(likelihood: Likelihood, start: Points, share: float) -> Points:
-    """Move points off the bounds: by `share` of a count in the tables, and of a standard error in p."""
+    """Move points off the bounds, by `share` of a count in tables and of a standard error in p."""
     even, size, counts = take(
         (likelihood.bounded[0], likelihood.statistic.size, likelihood.counts), start.owner
     )
@@ -144,9 +144,12 @@ def estimates(chunk: Chunk) -> Points:
 
 
 def climb(
-    likelihood: Likelihood, start: Points, gap: float, max_steps: int
+    likelihood: Likelihood, start: Points, gap: float, max_steps: int, slack: float = 0.0
 ) -> tuple[Points, Array]:
-    """Minimise the deviance from each start, behind a barrier that at first holds back `gap` of it."""
+    """Minimise the deviance from each start, to within any `slack`.
+
+    The barrier holds back `gap` of the deviance at first, and a third of the slack to the end.
+    """
 
     def run(start: Points) -> tuple[Points, Array]:
         part, zeros = take(likelihood, start.owner), np.zeros(len(start.owner))
@@ -158,7 +161,7 @@ def climb(
             None,
             zeros,
             0.0,
-            accuracy(start.log_p.shape[-1]) * weight,
+            max(slack, accuracy(start.log_p.shape[-1])) * weight,
         )
         point = objective.start(start.log_p, start.tables, weight, gap * weight)
         point, converged = minimise(objective, point, max_steps=max_steps)
