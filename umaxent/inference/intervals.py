@@ -131,6 +131,8 @@ def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     for stage in range(STAGES):
         reach = partial(region.reach, stage=stage)
         ends, maxima = summit.in_groups(region.likelihood, reach, start, which)
+        if stage:  # A start from which a run settled lower is not worth another try.
+            maxima = np.where(maxima > -np.inf, np.maximum(maxima, best[ends.owner, which]), maxima)
         np.maximum.at(settled, (ends.owner, which), maxima)
         pool = join([pool, ends])
         best, leader = leaders(pool, targets)

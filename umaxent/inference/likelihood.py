@@ -23,6 +23,8 @@ T = TypeVar("T")
 # A sample whose rarest signal was seen this many times as often as any state was calibrated is as
 # good as exact. More would narrow an interval by under 0.5%, and make its region hard to follow.
 AS_EXACT = 100
+# With lost events the deviance is a difference of two large sums, and more counts round it away.
+MAX_LOSSY = 1e10
 
 
 class Detected(NamedTuple):
@@ -52,6 +54,14 @@ def lossy_spans(problem: Problem, n_rows: list[int]) -> list[slice]:
     return [slice(end - n + 1, end) for source, n, end in triples if source.efficiency is not None]
 
 
+def resolvable(source: Source) -> Source:
+    """Scale a lossy channel's sample down to at most `MAX_LOSSY`."""
+    if source.efficiency is None:
+        return source
+    excess = np.maximum(source.values.sum(axis=-1, keepdims=True) / MAX_LOSSY, 1)
+    return source._replace(values=source.values / excess)
+
+
 class Likelihood(NamedTuple):
     """A batch of likelihoods. With exact signals alone, the statistic has no rows."""
 
@@ -67,7 +77,7 @@ class Likelihood(NamedTuple):
     def of(cls, problem: Problem, calibration: Calibration | None) -> "Likelihood":
         n, n_states = problem.prior.shape
         if problem.sampled:
-            statistic = deviance(problem)
+            statistic = deviance(problem._replace(sampled=tuple(map(resolvable, problem.sampled))))
             if n == 1 and isinstance(statistic.rows, Dense):
                 # All the runs of one problem then share one matrix, and one product with it.
                 statistic = statistic._replace(rows=Shared((statistic.rows.matrix[0],)))
