@@ -21,6 +21,8 @@ BESIDE_EXACT = 1e-4 * RIGID
 # A local optimum is listed as an alternative if its log-likelihood is within this of the best:
 # about what a 95% test on two parameters could not tell apart.
 RIVAL = 3.0
+# A fit has settled if a hundred more steps add less than this to its log-likelihood.
+SETTLED = 1e-3
 
 
 class Statistic(NamedTuple):
@@ -137,7 +139,15 @@ def solve_penalised(problem: Problem, model: Model, penalty: Array | float, seed
         return solution_of(optima, model.landscape.convex, RIVAL / penalty)._replace(
             penalty=penalty
         )
-    return optimise(problem, model, term, RIVAL / penalty, seed)._replace(penalty=penalty)
+    solution = optimise(problem, model, term, RIVAL / penalty, seed)._replace(penalty=penalty)
+    if model.exact is None and len(rows := np.flatnonzero(~solution.converged)):
+        # Weights that run off to infinity at several speeds may never settle, but the fit does.
+        objective = take(Entropic(model.family, model.log_prior, (term,)), rows)
+        point = minimise(objective, objective.at(solution.tilt[rows], np.inf))[0]
+        last, converged = minimise(objective, point)
+        converged |= np.abs(point.value - last.value) * penalty[rows] < SETTLED
+        put((solution.p, solution.tilt, solution.converged), rows, (last.p, last.tilt, converged))
+    return solution
 
 
 def solve_ml(problem: Problem, seed: int) -> Solution:
@@ -165,7 +175,7 @@ def optimise(
     # The counts pull p off the exact constraints by about the ratio of their weights.
     give = 10 * np.minimum(term.limit, BESIDE_EXACT)[:, None] / RIGID
     objective = Entropic(model.family, model.log_prior, (*model.exact_terms(give), term))
-    landscape = Landscape(convex, convex, np.full(len(convex), -1), weakness(problem))
+    landscape = Landscape(convex, convex, np.full(len(convex), -1), True, weakness(problem))
     solution = solution_of(search(objective, landscape, seed), convex, within)
     if model.exact is not None:
         take_up_give(objective, solution, np.arange(len(convex)))

@@ -21,7 +21,7 @@ RIGID = 1e11
 # Soft enough that the first steps from the prior are short, and so follow the path.
 SOFT = 3.0
 # After a step of length d the stiffness grows by PACE / d², and by at most MAX_GROWTH.
-PACE, MAX_GROWTH = 0.1, 1e3
+PACE, MAX_GROWTH = 0.1, 1e4
 
 
 class Point(NamedTuple):

@@ -29,21 +29,25 @@ def later_round(count: int, low: float, high: float, stiffness: tuple[float, flo
 # stiffer: they seek a nearby solution first and entropy second. Each round ranges wider.
 ROUNDS = (
     Round(np.array([0, 0.8, 0.8]), np.array([SOFT, 1e2, 1e2])),
-    later_round(20, 0.4, 2.5, (1e2, 5e2)),
+    later_round(18, 0.4, 2.5, (1e2, 5e2)),
     later_round(48, 0.3, 6, (1e3, 1e5)),
     later_round(128, 0.1, 12, (1e3, 1e5)),
 )
 # The warp of an optimum is the largest gap between the Lagrangian's gradient in p and its mean. It
 # is 0 for program 6's answer, and below 1 the Lagrangian is convex there. On thousands of random
 # problems, an optimum with a lower warp than this was never beaten, so the first round is enough.
-MILD_WARP = 1.2
+MILD_WARP = 1.3
+# Counts blur the landscape, so with them this much is enough.
+SAMPLED_WARP = 4.0
 # Otherwise a round ends the search if this many starts agree on the best optimum, and if no more
 # optima are known than that round's entry in TAME: where many were found, more are likely.
-QUORUM, TAME = 3, (1, 2, 4, 0)
+QUORUM, TAME = 3, (1, 2, 5, 0)
 # Most starts end within FIRST_STEPS. One that may still win is softened, to get out of any narrow
 # valley, and given more steps: many more if it is in the lead.
-FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 30, 150, 1e3
-LEAPS = 15
+FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 25, 150, 1e3
+# A leap takes at most LEAPS steps, none longer than STRIDE in any direction. It leaves a direction
+# alone while the square of its singular value is below DOUBT times that of the residual.
+LEAPS, STRIDE, DOUBT = 20, 0.5, 1e-3
 # With a wide family, each start costs a pass over this many features' entries, at most, in all.
 # The first is just off the prior, which may be a saddle.
 WIDE_SPREADS, WIDE_ENTRIES = (0.1, 0.5, 1.0, 1.0, 2.0), 2**23
@@ -67,6 +71,7 @@ class Landscape(NamedTuple):
     convex: Array  # any local optimum is global, and the failure of one start is final
     unique: Array  # any solution that is found is the global optimum
     surplus: Array  # independent exact constraints, less weights; from 0 up, roots are isolated
+    sampled: bool = False  # there are counts
     weakness: Array | float = 1.0  # how much stiffer a start must be to feel the data as usual
 
 
@@ -144,13 +149,21 @@ def search_wide(objective: Entropic, size: Array, seed: int) -> Optima:
 
 def settled(found: Optima, landscape: Landscape, stage: int) -> Array:
     """Say which problems need no further round."""
-    votes = found.votes[:, 0]
+    valid, votes, warp = found.valid[:, 0], found.votes[:, 0], found.warp[:, 0]
     agreed = (votes >= QUORUM) & (found.valid.sum(axis=1) <= TAME[stage])
+    refuted = landscape.convex & (votes > 0)
     if stage == 0:
         # With surplus constraints a second root needs a symmetry, and then the starts disagree.
-        agreed &= landscape.surplus > 0
-        agreed |= (votes >= 2) & (found.warp[:, 0] < MILD_WARP)
-    return (found.valid[:, 0] & (landscape.unique | agreed)) | (landscape.convex & (votes > 0))
+        agreed = (votes >= 2) & (landscape.surplus > 0) & ~found.valid[:, 1:].any(axis=1)
+        agreed |= (warp < MILD_WARP) | (landscape.sampled & (votes >= 2) & (warp < SAMPLED_WARP))
+    elif landscape.sampled:
+        # Unlike a root, a region is a wide target: starts that agree on missing it can be believed.
+        refuted |= (votes >= QUORUM) & ~valid
+    else:
+        # Optima of equal score betray a symmetry, and then the best may have a very small basin.
+        score = np.where(found.valid, found.score, np.nan)
+        agreed &= ~(np.diff(score, axis=1) < UNFINISHED).any(axis=1)
+    return (valid & (landscape.unique | agreed)) | refuted
 
 
 def explore(
@@ -172,11 +185,14 @@ def explore(
     tilt *= np.where(size > 0, spread / size, 0)[:, None]
     # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.
     stiffness = np.where(isolated | (stiffness < RIGID), stiffness * landscape.weakness, softened)
-    if len(rows := np.flatnonzero(isolated & (stiffness >= RIGID))):
-        tilt[rows] = leap(take(objective, rows), tilt[rows]).tilt
-    # A second attempt at a large problem costs more than patience with the first.
-    steps = FIRST_STEPS if tilt.shape[-1] <= STUBBORN_STATES else LAST_STEPS // 2
-    point, converged = minimise(objective, objective.at(tilt, stiffness), max_steps=steps)
+    point, converged = objective.at(tilt, stiffness), np.zeros(len(tilt), dtype=bool)
+
+    def leap_from(rows: Array, keep_all: bool) -> None:
+        part = take(objective, rows)
+        landed = leap(part, point.tilt[rows])
+        met = part.meets_constraints(landed)
+        kept = np.flatnonzero(met | keep_all)
+        put((point, converged), rows[kept], take((landed, met), kept))
 
     def record() -> Array:
         """Note where each start is. Say which failures may still win."""
@@ -186,6 +202,14 @@ def explore(
         # A penalty's value only rises as it stiffens, so one above a solution's is unlikely to win.
         return ~found.valid & (point.value < best - UNFINISHED)
 
+    # A second attempt at a large problem costs more than patience with the first.
+    steps = FIRST_STEPS if tilt.shape[-1] <= STUBBORN_STATES else LAST_STEPS // 2
+    if len(rows := np.flatnonzero(isolated & (stiffness >= RIGID))):
+        leap_from(rows, keep_all=True)
+        rows = np.flatnonzero(~converged)
+        put((point, converged), rows, minimise(*take((objective, point), rows), max_steps=steps))
+    else:
+        point, converged = minimise(objective, point, max_steps=steps)
     hopeful = record()
     if len(rows := np.flatnonzero(hopeful & ~converged)):
         part = take(objective, rows)
@@ -194,16 +218,13 @@ def explore(
             again = through_interior(part)
         else:
             again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], softened[rows]))
+        last = np.where(landscape.unique[rows] | (starts is ROUNDS[-1]), LAST_STEPS, 2 * MORE_STEPS)
         leading = start == ends.score.argmin(axis=1)[problem]
-        budget = np.where(leading[rows], LAST_STEPS, MORE_STEPS)
+        budget = np.where(leading[rows], last, MORE_STEPS)
         put((point, converged), rows, minimise(part, again, max_steps=budget))
         hopeful = record()
     if len(rows := np.flatnonzero(hopeful & isolated)):
-        part = take(objective, rows)
-        landed = leap(part, point.tilt[rows])
-        met = np.flatnonzero(part.meets_constraints(landed))
-        put(point, rows[met], take(landed, met))
-        converged[rows[met]] = True
+        leap_from(rows, keep_all=False)
         record()
     return ends
 
@@ -237,8 +258,12 @@ def leap(objective: Entropic, tilt: Array) -> Point:
         p, log_total = normalise(log_prior, tilt[active])
         centred = basis - np.matvec(basis, p)[..., None]
         # The normal equations would square a condition number that can be 1e9.
-        inverse = np.linalg.pinv(rows.apply_each(centred * p[:, None]), 1e-13)
-        change = -np.vecmat(np.vecmat(rows.apply(p), inverse), centred)
+        jacobian, residual = rows.apply_each(centred * p[:, None]), rows.apply(p)
+        axes, sizes, signals = np.linalg.svd(jacobian, full_matrices=False)
+        # Levenberg-Marquardt's filter: move along a flat direction only once the rest is solved.
+        doubt = DOUBT * np.vecdot(residual, residual)[:, None] + 1e-26
+        along = np.matvec(signals, residual) * sizes / (sizes**2 + doubt)
+        change = -np.vecmat(np.matvec(axes, np.clip(along, -STRIDE, STRIDE)), centred)
         tilt[active] += change * within_reach(change, log_prior + tilt[active] - log_total)
         if not len(active := active[np.vecdot(p * change, change) > CONVERGED**2]):
             break

@@ -3,8 +3,9 @@
 It maximises loglik − c · KL(p ‖ prior). Let γ(c) be the effective number of parameters. Two rules
 each propose a c of at least 2, and the smaller is used:
 
-A. the largest c whose deviance exceeds that at c = 2 by no more than γ(2) − 3;
-B. the c that minimises deviance + 7 γ.
+A. the largest c whose deviance exceeds that at c = 2 by no more than γ(2) − 3, but if
+   γ(2) > 3, no less than the c that minimises deviance + 2 γ;
+B. the c that minimises deviance + 6 γ.
 
 A over-shrinks sparse distributions, and B smooth ones. With no features, c is the end of a path of
 short proximal steps from the prior: that leaves well-measured directions almost unshrunk, which one
@@ -15,7 +16,7 @@ import numpy as np
 
 from umaxent.core.batch import Array, put, take
 from umaxent.core.counts import likelihood_term, solve_penalised
-from umaxent.core.family import normalise
+from umaxent.core.family import centre, normalise
 from umaxent.core.free import DENSE_STATES, Exponential, respond
 from umaxent.core.model import Model, model_of
 from umaxent.core.newton import minimise
@@ -30,13 +31,15 @@ LEAST_PENALTY = 2.0
 # Rule A spares this many parameters, as the James-Stein estimator spares two.
 SPARED = 3.0
 # Rule B's price of a parameter. Akaike's is 2, but p is harder to estimate than its signals.
-PRICE = 7.0
+PRICE = 6.0
 # Successive candidates for c differ by this factor.
 RATIO = 2**0.5
 # A stage ends with a step this short, which is nearly always its first.
 SHORT, MAX_STEPS = 0.3, 20
 # A large problem leaves the path so many stages after the best.
 PATIENCE = 3
+# Of the parameters that a stage adds, this many count even if as many others die.
+LEAST_GROWTH = 0.3
 # L-BFGS stops when a step promises less than this, in nats of divergence.
 FINELY = 1e-7
 
@@ -73,7 +76,9 @@ def choose(deviance: Array, freedom: Array) -> Array:
     """Apply the two rules to candidates, in order of rising c along the last axis."""
     allowed = deviance[:, :1] + np.maximum(freedom[:, :1] - SPARED, 0)
     rule_a = np.logical_and.accumulate(deviance <= allowed, axis=-1).sum(axis=-1) - 1
-    return np.clip(np.argmin(deviance + PRICE * freedom, axis=-1), 0, np.maximum(rule_a, 0))
+    rule_b, akaike = (np.argmin(deviance + price * freedom, axis=-1) for price in (PRICE, 2))
+    # An unlucky sample can drive rule A far down an ill-conditioned path. Akaike's rule stops it.
+    return np.minimum(np.maximum(rule_a, akaike * (freedom[:, 0] > SPARED)), rule_b)
 
 
 def curvatures_at(problem: Problem, model: Model, solution: Solution) -> tuple[Array, Array, Array]:
@@ -151,11 +156,15 @@ def follow_path(problem: Problem, seed: int) -> Solution:
         shove = transpose_each(
             part.rows, np.sqrt(np.maximum(fisher.diagonal, 0) / weight)[:, None] * noise
         )
-        echo[rows] = moved = respond(
-            p, np.ones_like(p), [(part.rows, fisher)], echo[rows] + weight[..., None] * shove
+        before = echo[rows]
+        forces = before + weight[..., None] * shove
+        echo[rows] = after = respond(p, np.ones_like(p), [(part.rows, fisher)], forces)
+        # γ stalls when states die as fast as new directions are fitted. But it was the noise that
+        # killed them, so γ never falls, and a stage that fits something new is never free.
+        old, new = (
+            np.vecdot(centre(x, p[:, None]) * p[:, None], shove).sum(-1) for x in (before, after)
         )
-        # A state that has died no longer follows the noise, but it was the noise that killed it.
-        most[rows] = np.maximum(most[rows], np.vecdot(moved * p[:, None], shove).sum(axis=-1))
+        most[rows] = np.maximum(new, most[rows] + np.clip(new - old, 0, LEAST_GROWTH))
         # Until they are reached, later stages look like this one.
         freedom[rows, : stage + 1] = most[rows, None]
         deviance[rows, : stage + 1] = (2 * term.limit[rows] * least[rows] * point.misfits[0])[
