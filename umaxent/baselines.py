@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from umaxent import checks
-from umaxent.channels import expand
+from umaxent.channels import Channel, expand
 from umaxent.core.batch import Array, put, take
 from umaxent.core.dual import solve_dual
 from umaxent.core.exact import solve_exact
@@ -19,6 +19,7 @@ from umaxent.fit import Fit, checked
 from umaxent.inputs import assemble, gather
 from umaxent.labels import aligned
 from umaxent.observed import Observed
+from umaxent.table import from_entries
 
 Seen = Observed | Sequence[Observed]
 
@@ -43,7 +44,7 @@ def maxent(
 
     Give the `moments` (..., n_features), or a distribution `probs` or a sample `counts`
     (..., n_states) to take them from. `features` has shape (..., n_features, n_states).
-    `fit.residual` is the largest error in a moment, as a part of that feature's range.
+    `fit.residual` is the largest error in a moment, as a part of that feature's spread.
 
     >>> maxent([[1, 2, 3, 4, 5, 6]], [4.5]).p.round(3)
     array([0.054, 0.079, 0.114, 0.165, 0.24 , 0.347])
@@ -71,7 +72,7 @@ def maxent(
         given = aligned(name, given, features.states, n_states, "state", complete=False)
         given = read(name, given, "n_states")
         checks.check_states(name, given, n_states)
-        given = given / given.sum(axis=-1, keepdims=True)
+        tallies, given = given, given / given.sum(axis=-1, keepdims=True)
     inputs = assemble((), features, prior, n_states, **{name: given})
     given = inputs.flat(given)
 
@@ -91,6 +92,13 @@ def maxent(
         return "each moment is within its feature's range, but no distribution has them all at once"
 
     solution = inputs.map(match_moments if name == "moments" else match_distribution, given)
+    if counts is not None:
+        # These are states seen directly, and with them the fit has intervals and a test.
+        every = np.arange(n_states)
+        identity = from_entries(1.0, every, every, (n_states, n_states))
+        inputs = inputs._replace(
+            seen=(Observed(Channel(identity, inputs.states, inputs.states), counts=tallies),)
+        )
     return checked(Fit("maxent", inputs, solution), check, explain)
 
 

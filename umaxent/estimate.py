@@ -10,12 +10,14 @@ from umaxent import checks
 from umaxent.core import counts
 from umaxent.core.batch import take
 from umaxent.core.exact import solve_exact
+from umaxent.core.moments import match_distribution
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.shrinkage import solve_auto
 from umaxent.fit import Fit, checked
 from umaxent.inputs import gather
 from umaxent.observed import Observed
 from umaxent.progress import progress_bar
+from umaxent.slack import solve_with_slack
 
 REGIONS = {"chi2": counts.chi_squared, "g": counts.deviance}
 LIKELIHOODS = {"auto": solve_auto, "ml": counts.solve_ml}
@@ -28,6 +30,7 @@ def solve(
     *,
     method: Literal["auto", "chi2", "g", "ml"] = "auto",
     p_value: float = 0.05,
+    slack: float = 0.0,
     solver: Literal["newton", "slsqp"] = "newton",
     check: bool = True,
     rng: Any = 0,
@@ -58,6 +61,10 @@ def solve(
         region. "ml" is maximum likelihood, with ties broken by entropy.
     p_value : float
         The chance that the region of "chi2" or "g" leaves out the truth.
+    slack : float
+        How far p may lie from the family, as KL(p ‖ its projection) in nats (Section 9). From 0 up,
+        the answer runs from program 7's to program 6's. The weights are then the projection's, and
+        intervals and tests assume no family.
     solver : {"newton", "slsqp"}
         "slsqp" is the paper's NLopt procedure (Appendix B.3), for exact signals and "chi2".
     check : bool
@@ -83,21 +90,30 @@ def solve(
     checks.check_choice("solver", solver, ("newton", "slsqp"))
     if not (isinstance(p_value, float | np.floating) and 0 < p_value < 1):
         raise ValueError(f"p_value must lie strictly between 0 and 1, not {p_value!r}")
+    if not (isinstance(slack, int | float | np.number) and slack >= 0):
+        raise ValueError(f"slack must be a number of nats, 0 or more, not {slack!r}")
     sampled = any(source.counts is not None for source in inputs.seen)
     name = method if sampled else "exact"
     lossy = [source for source in inputs.seen if source.channel.lossy]
     if name == "chi2" and any(source.counts is not None for source in lossy):
         raise ValueError('method="chi2" is not defined when events are lost; use method="g"')
-    if solver == "slsqp" and (name not in ("exact", "chi2") or lossy):
+    if solver == "slsqp" and (name not in ("exact", "chi2") or lossy or slack):
         raise ValueError(
             'solver="slsqp" is the paper\'s procedure: with counts it needs method="chi2", '
-            "and it knows nothing of lost events"
+            "and it knows nothing of slack or of lost events"
         )
     seed = checks.seed_of(rng)
-    run = solve_by_slsqp if solver == "slsqp" else solve_by_newton
+    engine = solve_by_slsqp if solver == "slsqp" else solve_by_newton
+    run = partial(engine, method=name, p_value=p_value, seed=seed)
     with progress_bar(progress):
-        solution = inputs.map(partial(run, method=name, p_value=p_value, seed=seed))
-    return checked(Fit(name, inputs, solution, seed), check, explain_infeasible)
+        if not slack or inputs.features is None:
+            return checked(Fit(name, inputs, inputs.map(run), seed), check, explain_infeasible)
+        solution = inputs.map(
+            partial(solve_with_slack, slack=slack, run=run, likelihood=name in LIKELIHOODS)
+        )
+    projection = Fit("maxent", inputs._replace(seen=()), inputs.map(match_distribution, solution.p))
+    fit = Fit(name, inputs._replace(features=None, feature_names=None), solution, seed, projection)
+    return checked(fit, check, explain_infeasible)
 
 
 def solve_by_newton(problem: Problem, *, method: str, p_value: float, seed: int) -> Solution:
@@ -121,7 +137,7 @@ def solve_by_slsqp(problem: Problem, *, method: str, p_value: float, seed: int) 
     cutoff = counts.threshold(problem, p_value) if problem.sampled else 0.0
     p, found = problem.prior.copy(), np.zeros(len(problem.prior), dtype=bool)
     for row in range(len(p)):
-        exact, sampled, features, prior, _ = take(problem, row)
+        exact, sampled, features, prior, *_ = take(problem, row)
         pairs = [[(s.channel, s.values) for s in sources] for sources in (exact, sampled)]
         rng = np.random.default_rng(seed)
         answer = slsqp.search(pairs[0], pairs[1], features, prior, threshold=cutoff, rng=rng)
@@ -136,6 +152,11 @@ def solve_by_slsqp(problem: Problem, *, method: str, p_value: float, seed: int) 
 def explain_infeasible(fit: Fit, row: int) -> str:
     problem = fit.inputs.problem(np.array([row]))
     subject = "no distribution" if problem.features is None else "no member of the family"
+    if fit.projection is not None:
+        return (
+            "no distribution within this slack of the family was found that explains the signals. "
+            "Raise slack; if features=None fails too, the signals contradict the channel"
+        )
     misfit = problem.residual(fit.solution.p[[row]])[0]
     if misfit > problem.tolerance:
         return (

@@ -27,6 +27,8 @@ class Fit:
     inputs: Inputs
     solution: Solution
     seed: int = 0
+    # With slack, the member of the family nearest to p. The inputs then hold no features.
+    projection: "Fit | None" = None
 
     @property
     def p(self) -> Array:
@@ -39,6 +41,8 @@ class Fit:
 
         On the `boundary` the true weights are infinite, and these are far enough out to give p.
         """
+        if self.projection is not None:
+            return self.projection.weights
         return self.inputs.shaped(self.inputs.map(weights_of, self.solution.tilt))
 
     @property

@@ -90,6 +90,8 @@ class Reversal(NamedTuple):
 
 def information_loss(fit: Fit) -> InformationLoss:
     """See `Fit.information_loss`."""
+    if fit.projection is not None:
+        raise ValueError("information_loss is a bound for the strict family; solve with slack=0")
     if fit.method != "exact":
         raise ValueError(
             f'information_loss needs a fit by solve from exact probs, not by "{fit.method}". '

@@ -125,7 +125,9 @@ def within_region(solution: Solution, statistic: Statistic, cutoff: float) -> So
 def likelihood_term(problem: Problem, penalty: Array | float) -> tuple[Term, Array]:
     """Return the term for −loglik / penalty, and the penalty, raised to what floats can resolve."""
     rows, misfit, size = deviance(problem)
-    penalty = np.maximum(penalty, size / (BESIDE_EXACT if problem.exact else RIGID))
+    penalty = np.maximum(
+        penalty, size / (BESIDE_EXACT if problem.exact or problem.leash else RIGID)
+    )
     return Term(rows, misfit, size / penalty), penalty
 
 
@@ -140,7 +142,7 @@ def solve_penalised(problem: Problem, model: Model, penalty: Array | float, seed
             penalty=penalty
         )
     solution = optimise(problem, model, term, RIVAL / penalty, seed)._replace(penalty=penalty)
-    if model.exact is None and len(rows := np.flatnonzero(~solution.converged)):
+    if not model.exact_terms() and len(rows := np.flatnonzero(~solution.converged)):
         # Weights that run off to infinity at several speeds may never settle, but the fit does.
         objective = take(Entropic(model.family, model.log_prior, (term,)), rows)
         point = minimise(objective, objective.at(solution.tilt[rows], np.inf))[0]
@@ -177,7 +179,7 @@ def optimise(
     objective = Entropic(model.family, model.log_prior, (*model.exact_terms(give), term))
     landscape = Landscape(convex, convex, np.full(len(convex), -1), True, weakness(problem))
     solution = solution_of(search(objective, landscape, seed), convex, within)
-    if model.exact is not None:
+    if len(objective.terms) > 1:
         take_up_give(objective, solution, np.arange(len(convex)))
     elif isinstance(region := term.misfit, Region):
         over = region.distance(term.rows.apply(solution.p)) / region.radius - 1

@@ -4,13 +4,14 @@ The dual is min over x of log Σ prior · exp(x @ rows) + ½ Σ ridge · x². It
 variable for each row however many states there are.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from umaxent.core import quasi_newton
 from umaxent.core.batch import Array
-from umaxent.core.family import normalise, within_reach
+from umaxent.core.family import REACH, centre, normalise, within_reach
 from umaxent.core.newton import minimise, solve_linear
 from umaxent.core.progress import tick
 from umaxent.core.rows import Rows
@@ -18,12 +19,15 @@ from umaxent.core.rows import Rows
 # Keeps the dual bounded when the constraints can be met only in the limit, or not at all.
 # Feasible constraints are then missed by about this much times the weights.
 LEAST_RIDGE = 1e-14
+# The error left by a last step this short is about 1e-10.
+SHORTEST = 1e-5
 # L-BFGS's promised decrease is about the squared relative error of the signals.
 LEAST_PROMISE, MAX_ITERATIONS = 1e-20, 2000
 
 
 class DualPoint(NamedTuple):
     value: Array
+    log_total: Array
     x: Array
     tilt: Array  # log(p / prior)
     p: Array
@@ -34,27 +38,24 @@ class Dual(NamedTuple):
 
     rows: Array
     log_prior: Array
-    ridge: Array
-
-    def at(self, x: Array, tilt: Array, log_total: Array | float = 0.0) -> DualPoint:
-        p, change = normalise(self.log_prior, tilt)
-        value = log_total + change[:, 0] + 0.5 * np.vecdot(self.ridge * x, x)
-        return DualPoint(value, x, tilt - change, p)
+    ridge: Array  # a diagonal matrix for each problem
 
     def propose(self, point: DualPoint, damping: Array) -> tuple[DualPoint, Array]:
-        p, pull = point.p, self.ridge * point.x
+        _, log_total, x, tilt, p = point
         mean = np.matvec(self.rows, p)
         spread = self.rows - mean[..., None]
         spread *= np.sqrt(p)[:, None]
-        hessian = spread @ spread.mT
-        np.einsum("nii->ni", hessian)[...] += self.ridge
-        step = solve_linear(hessian, mean + pull) / (-1 - damping[:, None])
-        shift = np.vecdot(step, mean)
-        change = np.vecmat(step, self.rows) - shift[:, None]
-        fraction = within_reach(change, self.log_prior + point.tilt)
-        log_total = point.value - 0.5 * np.vecdot(pull, point.x) + fraction[:, 0] * shift
-        trial = self.at(point.x + fraction * step, point.tilt + fraction * change, log_total)
-        return trial, np.sqrt(np.vecdot(np.matvec(hessian, step), step))
+        slope = mean + np.matvec(self.ridge, x)
+        step = solve_linear(spread @ spread.mT + self.ridge, slope) / (-1 - damping[:, None])
+        length, change = np.sqrt(np.abs(np.vecdot(step, slope))), np.vecmat(step, self.rows)
+        if not np.abs(change).max(initial=0) < REACH / 2:
+            fraction = within_reach(centre(change, p), self.log_prior + tilt)
+            step, change = fraction * step, fraction * change
+        x, tilt = x + step, tilt + change
+        p, rise = normalise(self.log_prior, tilt)
+        log_total = log_total + rise[:, 0]
+        value = log_total + 0.5 * np.vecdot(np.matvec(self.ridge, x), x)
+        return DualPoint(value, log_total, x, tilt - rise, p), length
 
     def tighten(self, point: DualPoint, length: Array) -> tuple[DualPoint, Array]:
         return point, np.True_  # type: ignore[return-value]
@@ -64,34 +65,42 @@ def solve_dual(
     rows: Array, log_prior: Array, ridge: Array | float = 0.0
 ) -> tuple[DualPoint, Array]:
     """Solve for `rows` of shape (n, m, n_states), whose entries should be about 1 in size."""
-    x = np.zeros(rows.shape[:2])
-    dual = Dual(rows, log_prior, x + ridge + LEAST_RIDGE)
-    return minimise(dual, dual.at(x, np.zeros(log_prior.shape)))
+    x, zero = np.zeros(rows.shape[:2]), np.zeros(len(rows))
+    dual = Dual(rows, log_prior, (x + (ridge + LEAST_RIDGE))[..., None] * np.eye(rows.shape[1]))
+    return minimise(dual, DualPoint(zero, zero, x, np.zeros(log_prior.shape), np.exp(log_prior)), shortest=SHORTEST)
 
 
 def solve_large_dual(
-    rows: Rows, scale: Array | float, log_prior: Array
-) -> tuple[Array, Array, Array]:
-    """Solve one problem by L-BFGS, with `scale` as the inverse Hessian's diagonal.
+    rows: Rows,
+    target: Array,
+    log_prior: Array,
+    refresh: Callable[[int, Array], quasi_newton.Preconditioner | None],
+) -> tuple[DualPoint, Array]:
+    """Solve rows @ p = target for one problem by L-BFGS. `refresh(step, p)` preconditions it.
 
-    Return p, its tilt, and whether the dual has proved that no solution exists.
+    Also return whether the dual has proved that no solution exists.
     """
     # No distribution is further from the prior than a point mass on its least likely state.
     floor = log_prior[log_prior > -np.inf].min() - 1
 
+    last: list[DualPoint] = []
+
     def function(x: Array) -> tuple[float, Array]:
         tick()
-        p, log_total = normalise(log_prior, rows.transpose(x))
-        value = log_total.item()
-        return max(value, floor), rows.apply(p) * (value > floor)
+        tilt = rows.transpose(x[None])
+        p, log_total = normalise(log_prior, tilt)
+        value = np.maximum(log_total[0] - target @ x, floor)
+        last[:] = [DualPoint(value, log_total, x[None], tilt, p)]
+        return value.item(), (rows.apply(p) - target)[0] * (value > floor)
 
     found = quasi_newton.minimise(
         function,
-        np.zeros_like(rows.apply(np.exp(log_prior))),
-        lambda step, x: lambda gradient: scale * gradient,
+        np.zeros(target.shape[-1]),
+        lambda step, x: refresh(step, last[0].p[0]),
         tolerance=LEAST_PROMISE,
         max_iterations=MAX_ITERATIONS,
     )
-    tilt = rows.transpose(found.x)
-    p, log_total = normalise(log_prior, tilt)
-    return p, tilt - log_total, np.array([found.value <= floor])
+    if not np.array_equal(found.x, last[0].x[0]):
+        function(found.x)
+    (point,) = last
+    return point._replace(tilt=point.tilt - point.log_total), point.value <= floor

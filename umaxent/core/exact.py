@@ -1,5 +1,7 @@
 """Programs 6 to 11: the most entropic member of the family that gives exactly the known signals."""
 
+from functools import partial
+
 import numpy as np
 
 from umaxent.core.batch import Array, put, take
@@ -31,8 +33,14 @@ def solve_exact(problem: Problem, seed: int) -> Solution:
         point = solve_dual(family, model.log_prior)[0]
         solution = Solution.of(point.p, point.tilt, optimal=True)
     elif problem.features is None:
-        p, tilt, ended = solve_large_dual(model.exact.rows, model.exact.scale, model.log_prior)
-        solution = Solution.of(p, tilt, optimal=True).measured(problem)
+        rows, scale, _ = model.exact
+        point, ended = solve_large_dual(
+            rows,
+            np.zeros_like(scale),
+            model.log_prior,
+            lambda *_: partial(np.multiply, np.ravel(scale)),
+        )
+        solution = Solution.of(point.p, point.tilt, optimal=True).measured(problem)
         # Infeasibility is claimed only when the dual proves it.
         undecided = ~solution.feasible & ~ended
         return solution._replace(feasible=solution.feasible | undecided, converged=~undecided)

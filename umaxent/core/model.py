@@ -43,18 +43,20 @@ class Model(NamedTuple):
     exact: Constraint | None
     span: Span | None  # of the exact constraints, if they are small enough to decompose
     landscape: Landscape  # of the exact problem
+    leash: Term | None = None
 
     @property
     def basis(self) -> Array | None:
         return self.family.basis if isinstance(self.family, LogLinear) else None
 
     def exact_terms(self, give: Array | float = 0.0) -> list[Term]:
-        """Return the term that holds the exact constraints, if there are any."""
+        """Return the terms that hold the exact constraints and the leash, if there are any."""
+        leash = [self.leash] if self.leash else []
         if self.exact is None:
-            return []
+            return leash
         rows, scale, tolerance = self.exact
         limit = np.full(len(self.log_prior), RIGID)
-        return [Term(rows, Squares(0.0, scale, tolerance + give), limit)]
+        return [Term(rows, Squares(0.0, scale, tolerance + give), limit), *leash]
 
 
 def wide_family(problem: Problem) -> Wide | None:
@@ -68,6 +70,12 @@ def wide_family(problem: Problem) -> Wide | None:
 
 def model_of(problem: Problem) -> Model:
     """Choose coordinates for the family and the exact sources, and see what is provably convex."""
+    if problem.leash:
+        never = np.zeros(len(problem.prior), dtype=bool)
+        unknown = Landscape(never, never, np.full(len(never), -1))
+        return model_of(problem._replace(leash=None))._replace(
+            landscape=unknown, leash=problem.leash
+        )
     support, log_prior = problem.prior > 0, problem.log_prior
     blocks = [source.constraint(source.values) for source in problem.exact]
     rows = stack_rows(blocks) if blocks else None

@@ -2,31 +2,79 @@
 
 import numpy as np
 
-from umaxent.core.batch import Array
+from umaxent.core.batch import Array, put, take
 from umaxent.core.boundary import take_limits
-from umaxent.core.dual import solve_dual
+from umaxent.core.dual import solve_dual, solve_large_dual
 from umaxent.core.problem import Problem, Solution, Source
-from umaxent.core.reduce import span_of, unit_range, well_scaled
+from umaxent.core.quasi_newton import Preconditioner
+from umaxent.core.reduce import span_of, well_scaled
+from umaxent.core.rows import Shared, stack_rows
+from umaxent.core.wide import CHEAP_STEPS, Wide, inverse
+
+# Past this many entries a pass over the features is what costs, and L-BFGS makes fewer of them.
+MANY_ENTRIES = 2**15
+# A larger dual variable shows features so nearly dependent that they need an orthogonal basis.
+WELL_POSED = 100.0
 
 
 def match_moments(problem: Problem, moments: Array) -> Solution:
     """Solve for `moments` of shape (n, n_features). Only the features and the prior are used."""
-    support = problem.prior > 0
-    scale = unit_range(problem.features, support)[1]
+    features = problem.features
+    if not isinstance(features, np.ndarray) or features[:1].size > MANY_ENTRIES:
+        solved = [match_many(*take((problem, moments), [row])) for row in range(len(moments))]
+        if solved:
+            return (
+                solved[0]
+                if len(solved) == 1
+                else Solution(*map(np.concatenate, zip(*solved, strict=True)))
+            )
+    return match_few(problem, moments)
+
+
+def match_few(problem: Problem, moments: Array) -> Solution:
     gaps = problem.features - moments[..., None]
-    # A constant feature has no range to measure its error by, so its size is used.
-    gaps /= np.where(scale < np.inf, scale, 1 + np.abs(moments))[..., None]
-    rows = well_scaled(span_of(gaps, support))[0]
-    point = solve_dual(rows, problem.log_prior)[0]
+    reach = np.maximum.reduce(np.abs(gaps), axis=-1)
+    # A feature that equals its moment up to rounding is met by any distribution.
+    gaps /= np.where(reach > 1e-14 * np.abs(moments), reach, np.inf)[..., None]
+    log_prior = problem.log_prior
+    point, rows = solve_dual(gaps, log_prior)[0], gaps
+    if not np.abs(point.x).max(initial=0) < WELL_POSED:
+        hard, rows = np.flatnonzero(~(np.abs(point.x).max(axis=-1) < WELL_POSED)), gaps.copy()
+        better = well_scaled(span_of(gaps[hard], problem.prior[hard] > 0))[0]
+        rows[hard], size = 0, better.shape[1]
+        rows[hard, :size] = better
+        put(point, hard, solve_dual(rows[hard], log_prior[hard])[0])
     # As a problem for `solve`, this is one exact source that must come out zero.
     stated = Problem((Source(gaps, 0 * moments, None),), (), None, problem.prior, problem.tolerance)
-    return take_limits(
-        stated, Solution.of(point.p, point.tilt, optimal=True).measured(stated), rows
-    )
+    solution = Solution.of(point.p, point.tilt, optimal=True).measured(stated)
+    return take_limits(stated, solution, rows)
+
+
+def match_many(problem: Problem, moments: Array) -> Solution:
+    """Solve one large problem by L-BFGS, and by Newton's method if that leaves any doubt."""
+    dense = isinstance(problem.features, np.ndarray)
+    family, spreads = Wide(problem.features[0] if dense else problem.features), []
+
+    def refresh(step: int, p: Array) -> Preconditioner | None:
+        if step not in CHEAP_STEPS[:2]:
+            return None
+        spreads.append(family.rough_covariance(p))
+        return inverse(spreads[-1])
+
+    rows = Shared((family.features,))
+    point, refuted = solve_large_dual(rows, moments, problem.log_prior, refresh)
+    spread = np.sqrt(np.diag(spreads[0]))
+    errors = np.abs(rows.apply(point.p) - moments) / np.where(spread > 0, spread, 1)
+    residual = errors.max(axis=-1)
+    met = residual <= problem.tolerance
+    if dense and not (met and np.abs(point.x * spread).max() < WELL_POSED / 10):
+        return match_few(problem, moments)
+    solution = Solution.of(point.p, point.tilt, optimal=True).judged(residual, ~refuted)
+    return solution._replace(converged=met, optimal=met)
 
 
 def match_distribution(problem: Problem, p: Array) -> Solution:
     """Solve for the feature means under `p`. With no features, every state's mass is matched."""
     if problem.features is None:
         return Solution.of(p, problem.tilt_of(p), optimal=True)
-    return match_moments(problem, np.matvec(problem.features, p))
+    return match_moments(problem, stack_rows([problem.features]).apply(p))

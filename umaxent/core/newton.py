@@ -4,6 +4,7 @@ The iteration knows nothing of entropy. An objective proposes steps, and this mo
 refuses them, adjusts the damping, and drops each problem from the batch when it has finished.
 """
 
+from itertools import count
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -46,48 +47,55 @@ class Objective(Protocol[P]):
 
 
 def minimise(
-    objective: Objective[P], point: P, *, max_steps: Array | int = 100, shortest: float = 0.0
+    objective: Objective[P], point: P, *, max_steps: Array | int = 100, shortest: float = CONVERGED
 ) -> tuple[P, Array]:
     """Descend from `point`. Return the points reached, and which of them had converged.
 
     To stop early, give the `shortest` step that is worth following with another.
     """
     size = len(point.value)
-    active = np.arange(size)
-    result, converged = take(point, active), np.zeros(size, dtype=bool)
-    damping, previous = np.zeros(size), np.full(size, np.inf)
+    active, damping, previous = np.arange(size), np.zeros(size), np.full(size, np.inf)
+    result: P | None = None
+    converged = np.zeros(size, dtype=bool)
+    budget = np.full(size, max_steps)
+    soonest, damped = budget.min(initial=1 << 30), False
     # A wild trial may overflow. Its value is then not finite, and it is refused.
     with np.errstate(all="ignore"):
-        for step in range(1, np.max(max_steps) + 1):
+        for step in count(1):
             tick()
             trial, length = objective.propose(point, damping)
-            rise, noise = trial.value - point.value, ROUNDING * np.abs(point.value)
-            still = (length < CONVERGED) | ((length < STALLED) & (np.abs(rise) <= noise))
-            trusted = (length < np.minimum(0.5 * previous, TRUSTED)) & (rise < np.inf)
-            accepted = (rise <= noise) | trusted | still
-            undamped = damping == 0
-            if accepted.all():
-                damping, previous = np.where(damping < LEAST_DAMPING, 0, damping * EASE), length
+            rise = trial.value - point.value
+            if not damped and (rise < 0).all():
+                still, previous = length < shortest, length
             else:
-                refused = np.flatnonzero(~accepted)
-                put(trial, refused, take(point, refused))
-                damping = np.where(
-                    accepted, (damping >= LEAST_DAMPING) * damping * EASE, damping * BRAKE + 1
-                )
-                previous = np.where(accepted, length, previous)
-            # A damped step is short for no good reason. It shows no convergence, and to stiffen a
-            # penalty on its word would trap the iterate in a narrow curved valley.
-            point, final = objective.tighten(trial, np.where(damping == 0, length, np.inf))
-            done = final & undamped & (still | (accepted & (length < shortest)))
+                noise = ROUNDING * np.abs(point.value)
+                still = (length < CONVERGED) | ((length < STALLED) & (np.abs(rise) <= noise))
+                trusted = (length < np.minimum(0.5 * previous, TRUSTED)) & (rise < np.inf)
+                accepted = (rise <= noise) | trusted | still
+                if len(refused := np.flatnonzero(~accepted)):
+                    put(trial, refused, take(point, refused))
+                # A damped step is short for no good reason. It shows no convergence, and to stiffen
+                # a penalty on its word would trap the iterate in a narrow curved valley.
+                still = (still | (accepted & (length < shortest))) & (damping == 0)
+                eased = (damping >= LEAST_DAMPING) * damping * EASE
+                damping = np.where(accepted, eased, damping * BRAKE + 1)
+                previous, damped = np.where(accepted, length, previous), bool(damping.any())
+                length = np.where(damping == 0, length, np.inf)
+            point, final = objective.tighten(trial, length)
+            done = final & still
+            if step < soonest and not done.any() and size:
+                continue
             converged[active] = done
-            done |= step >= max_steps
-            if done.any():
-                if done.all():
-                    break
-                put(result, active[done], take(point, done))
-                objective, point, active, damping, previous, max_steps = take(
-                    (objective, point, active, damping, previous, max_steps), np.flatnonzero(~done)
-                )
+            done |= step >= budget
+            if done.all():
+                break
+            result = take(point, active) if result is None else result
+            put(result, active[done], take(point, done))
+            objective, point, active, damping, previous, budget = take(
+                (objective, point, active, damping, previous, budget), np.flatnonzero(~done)
+            )
+    if result is None:
+        return point, converged
     put(result, active, point)
     return result, converged
 

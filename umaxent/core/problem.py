@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
+from umaxent.core.terms import Term
 
 
 class Source(NamedTuple):
@@ -43,6 +44,7 @@ class Problem(NamedTuple):
     features: Any  # (n, n_features, n_states), a sparse matrix if n is 1, or None
     prior: Array  # (n, n_states), normalised
     tolerance: float  # how closely exact signals must be met
+    leash: Term | None = None  # a further constraint on p, which need not be convex
 
     @property
     def log_prior(self) -> Array:

@@ -140,7 +140,7 @@ def search_wide(objective: Entropic, size: Array, seed: int) -> Optima:
     for start, spread in enumerate(spreads):
         with np.errstate(all="ignore"):
             tilt = (spread * rng.standard_normal(len(scale)) / scale @ features)[None]
-            point, converged = descend(soft, tilt, rng, ROUGHLY)
+            point, converged = descend(soft, tilt, ROUGHLY)
             if term.limit > size:  # Only Newton's steps can feel so slight a pull of the entropy.
                 point, converged = minimise(objective, objective.at(point.tilt, 1e3 * size))
             put(ends, (slice(None), start), judge(objective, point, converged))

@@ -49,13 +49,12 @@ def solve_auto(problem: Problem, seed: int) -> Solution:
         return follow_path(problem, seed)
     model = model_of(problem)
     solution = solve_penalised(problem, model, LEAST_PENALTY, seed)
-    n_parameters = (
-        problem.prior.shape[-1] if problem.features is None else problem.features.shape[-2]
-    )
     wide = isinstance(model.family, Wide) and model.exact is None
-    if (n_parameters <= SPARED and not wide) or (
-        problem.features is None and n_parameters > DENSE_STATES
-    ):
+    if problem.features is None:
+        choosing = SPARED < problem.prior.shape[-1] <= DENSE_STATES
+    else:
+        choosing = wide or (problem.features.shape[-2] > SPARED and not problem.leash)
+    if not choosing:
         return solution
     slope, entropic, information = curvatures_at(problem, model, solution)
     penalty = choose_penalty(slope, entropic, information, solution.penalty)
@@ -63,9 +62,7 @@ def solve_auto(problem: Problem, seed: int) -> Solution:
         # These curvatures cost as much as the fit did, and they make the second fit a few steps.
         objective = Entropic(model.family, model.log_prior, (likelihood_term(problem, penalty)[0],))
         hessian = (entropic + information / penalty)[0]
-        point, converged = descend(
-            objective, solution.tilt, np.random.default_rng(seed), FINELY, hessian
-        )
+        point, converged = descend(objective, solution.tilt, FINELY, hessian)
         return solution._replace(p=point.p, tilt=point.tilt, converged=converged, penalty=penalty)
     if len(raised := np.flatnonzero(penalty > solution.penalty)):
         put(solution, raised, solve_penalised(*take((problem, model, penalty), raised), seed))

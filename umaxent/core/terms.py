@@ -19,16 +19,16 @@ LEAST_SIGNAL = 1e-100
 
 
 class Curvature(NamedTuple):
-    """A Hessian in the signals: diag(diagonal) + outer(spike, spike)."""
+    """A Hessian in the signals: diag(diagonal) + Σ size · outer(v, v), for each (size, v)."""
 
     diagonal: Array
-    spike: Array | None = None
+    spikes: tuple[tuple[Array, Array], ...] = ()
 
     def times(self, stack: Array) -> Array:
         """Multiply each vector of `stack`, of shape (n, k, n_rows)."""
         product = stack * self.diagonal[:, None]
-        if self.spike is not None:
-            product += np.matvec(stack, self.spike)[..., None] * self.spike[:, None]
+        for weight, spike in self.spikes:
+            product += (np.matvec(stack, spike) * weight)[..., None] * spike[:, None]
         return product
 
 
@@ -113,12 +113,15 @@ class Region(NamedTuple):
         outside = 1 - self.radius[:, None] / distance
         # The region's Lagrange multiplier is weight · outside, which is wild near the edge when
         # the weight is large. There the predicted one is used for the curvature.
-        predicted = (np.vecdot(multiplier, slope) / np.vecdot(slope, slope))[:, None]
+        predicted = (np.vecdot(multiplier, slope) / (np.vecdot(slope, slope) + LEAST_SIGNAL))[
+            :, None
+        ]
         # From just inside, the step goes back to the edge if it was predicted to bind.
         weight = weight * ((outside > 0) | (predicted > 0))
         lagrange = np.clip(predicted, weight * np.maximum(outside, 0) ** 3, weight)
-        spike = np.sqrt(weight - lagrange) * slope / distance
-        return weight * outside * slope, Curvature(lagrange * curvature.diagonal, spike)
+        spikes = [(lagrange * size, spike) for size, spike in curvature.spikes]
+        spikes.append((weight - lagrange, slope / distance))
+        return weight * outside * slope, Curvature(lagrange * curvature.diagonal, tuple(spikes))
 
     def met(self, q: Array) -> Array:
         return self.distance(q) <= self.radius * (1 + GIVE)

@@ -1,7 +1,7 @@
 """The log-linear family for a feature matrix that is too large to copy, or that is sparse."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ BLOCK = 2**17
 # The covariance of features squares their condition number; below this it is rounding.
 RANK = 1e-13
 # The preconditioner is the covariance on a sample of this many states for each feature.
-SAMPLE = 200
+SAMPLE = 100
 # L-BFGS renews its preconditioner at these steps: cheaply at first, and then, as progress must be
 # slow, with the data's own curvature.
 CHEAP_STEPS, COSTLY_EVERY = (0, 2, 5), 25
@@ -30,9 +30,9 @@ class Wide:
 
     features: Any
 
-    def covariance(self, mean: Array, mass: Array, states: Any = slice(None)) -> Array:
-        """Return Σ mass · outer(f − mean, f − mean) over the columns f of these states."""
-        features = self.features[:, states]
+    def covariance(self, mean: Array, mass: Array) -> Array:
+        """Return Σ mass · outer(f − mean, f − mean) over the columns f of the features."""
+        features = self.features
         if not isinstance(features, np.ndarray):
             skew = np.outer(features @ mass - mass.sum() * mean / 2, mean)
             return (features.multiply(mass) @ features.T).toarray() - skew - skew.T
@@ -41,6 +41,19 @@ class Wide:
             block = features[:, start : start + width] - mean[:, None]
             total += (block * mass[start : start + width]) @ block.T
         return total
+
+    def rough_covariance(self, p: Array) -> Array:
+        """Estimate the features' covariance under p from a systematic sample of the states."""
+        size = SAMPLE * self.features.shape[0]
+        # Golden-ratio spacing does not fall in step with a grid or a table.
+        places = np.sort(np.arange(1, size + 1) * (5**0.5 - 1) / 2 % 1)
+        totals = p.cumsum()
+        drawn = np.searchsorted(totals, places * totals[-1])
+        # A little of the even distribution keeps rare features in the sample.
+        sample = Wide(self.features[:, np.concatenate([drawn, (places[::4] * len(p)).astype(int)])])
+        mass = np.where(np.arange(sample.features.shape[1]) < size, 1, 0.01)
+        mass /= mass.sum()
+        return sample.covariance(sample.features @ mass, mass)
 
     def quadratic(
         self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
@@ -106,10 +119,17 @@ def whitener(covariance: Array, mean: Array) -> Array:
     return scale[:, None] * axes[:, kept] / np.sqrt(sizes[kept])
 
 
+def inverse(hessian: Array) -> quasi_newton.Preconditioner:
+    """Return a map near the inverse of a Hessian that may be singular."""
+    diagonal = np.diag(hessian)
+    # A feature that a sample missed, or that is redundant in it, must still be able to move.
+    spare = 1e-6 * np.where(diagonal > 0, diagonal, 1e3 * diagonal.max(initial=1e-3))
+    return partial(np.matmul, np.linalg.inv(hessian + np.diag(spare)))
+
+
 def descend(
     objective: Entropic,
     tilt: Array,
-    rng: np.random.Generator,
     tolerance: float,
     hessian: Array | None = None,
 ) -> tuple[Point, Array]:
@@ -133,26 +153,17 @@ def descend(
         return point.value[0], features @ flow[0]
 
     def refresh(step: int, weights: Array) -> quasi_newton.Preconditioner | None:
-        (point,), size = last, SAMPLE * len(weights)
+        (point,) = last
         if step and step % COSTLY_EVERY == 0:
             curvature = term.misfit.expand(point.signals[0], weight, point.multipliers[0])[1]
-            matrix = family.quadratic(point.p, point.tilt, point.p, [(term.rows, curvature)])[1][0]
-        elif hessian is not None and step == 0:
-            matrix = hessian
-        elif hessian is None and step in CHEAP_STEPS:
-            # A little of the even distribution keeps rare features in the sample.
-            drawn = np.searchsorted(
-                point.p[0].cumsum(), (np.arange(size) + rng.random(size)) / (size + 1)
+            return inverse(
+                family.quadratic(point.p, point.tilt, point.p, [(term.rows, curvature)])[1][0]
             )
-            states = np.concatenate([drawn, rng.integers(tilt.size, size=size)])
-            mass = np.repeat([0.98, 0.02], size) / size
-            matrix = family.covariance(features[:, states] @ mass, mass, states) * weight
-        else:
-            return None
-        root = whitener(matrix, 0 * weights)
-        # A feature that the sample missed, or that is redundant in it, must still be able to move.
-        spare = 1e-3 / np.where(np.diag(matrix) > 0, np.diag(matrix), 1e-3 * weight[0])
-        return lambda gradient: root @ (gradient @ root) + spare * gradient
+        if hessian is not None:
+            return inverse(hessian) if step == 0 else None
+        return (
+            inverse(family.rough_covariance(point.p[0]) * weight) if step in CHEAP_STEPS else None
+        )
 
     found = quasi_newton.minimise(
         function,
