@@ -12,7 +12,7 @@ from umaxent.channels import detector, from_confusion, product
 A = np.array([[0.80, 0.1, 0.0], [0.15, 0.7, 0.3], [0.05, 0.2, 0.7]])
 C = np.array([[0.9, 0.2], [0.1, 0.8]])
 SINGULAR = [[0.8, 0.8, 0.1], [0.1, 0.1, 0.2], [0.1, 0.1, 0.7]]
-# The National Crime Survey's households, by whether each of two visits found a victim (Kadane 1985).
+# National Crime Survey households, by whether each of two visits found a victim (Kadane 1985).
 CRIME = [
     um.Observed(np.eye(4), counts=[392, 55, 76, 38]),
     um.Observed([[1, 1, 0, 0], [0, 0, 1, 1]], counts=[33, 9]),

@@ -20,6 +20,8 @@ from umaxent.inference.summit import best_of, summits, vanished
 
 # Gives what the signals cannot show a standard error of 10, which is as good as infinite.
 RIDGE = 0.01
+# The estimate that ignores the bounds may have this many times the error of a noiseless channel.
+NOISIER = 4
 
 
 def rectified(chunk: Chunk, targets: Array, ends: Array, level: float) -> Array:
@@ -46,13 +48,11 @@ def rectified(chunk: Chunk, targets: Array, ends: Array, level: float) -> Array:
 
     two_sided, one_sided = (NormalDist().inv_cdf(x) for x in ((1 + level) / 2, max(level, 0.5)))
     # On a weak channel it is the bounds that make the estimate, and this one is of no use. It must
-    # be about as precise as the interval, or as a quarter of the sample would be with no channel.
-    fair = np.maximum(
-        (ends[..., 1] - ends[..., 0]) / two_sided, np.ptp(targets, axis=1) / size**0.5
-    )
+    # be about as precise as the interval, or not far from what the states themselves would give.
+    noiseless = np.ptp(targets, axis=1) / (2 * np.sqrt(size))
+    fair = np.maximum((ends[..., 1] - ends[..., 0]) / two_sided, NOISIER * noiseless)
     useful = bounded[:, None] & (errors <= fair)
     aside = useful & (np.abs(shift) > (two_sided - one_sided) * errors)
-    limit = np.where(
-        aside, p @ targets.T + shift + np.sign(shift) * one_sided * errors, ends[..., 0]
-    )
+    limit = p @ targets.T + shift + np.sign(shift) * one_sided * errors
+    limit = np.where(aside, limit, ends[..., 0])
     return np.stack([np.minimum(ends[..., 0], limit), np.maximum(ends[..., 1], limit)], axis=-1)
