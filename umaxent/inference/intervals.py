@@ -13,12 +13,15 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array, take
+from umaxent.core.family import LogLinear
 from umaxent.core.newton import minimise
 from umaxent.fit import Fit
 from umaxent.inference import summit
+from umaxent.inference.information import precision
 from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
 from umaxent.inference.rectify import rectified
+from umaxent.inference.steps import TINY, Chart
 from umaxent.inference.summit import Points, join
 
 # The most states that get an interval each in one call, without features and with them.
@@ -35,6 +38,8 @@ NEAR = 10
 FIRST_GAP, LATER_GAP = (0.05, 0.3), 0.01
 # How many scouts there are, and the range of the root mean square of their tilts.
 SCOUTS, SPREAD = 60, (2.0, 8.0)
+# A region is small if log p varies in it by less than this.
+SMALL = 0.5
 # The most stages, and how many cutoffs the deviance may reach in the later ones.
 STAGES, LEASH = 4, 3
 # An end is beaten by a point that lies this much further out, relatively.
@@ -109,6 +114,18 @@ def leaders(pool: Points, targets: Array) -> tuple[Array, Array]:
     return best, np.maximum.reduceat(np.where(heights == best[owner], order[:, None], 0), first)
 
 
+def simple(chunk: Chunk, peaks: Points, top: Points, cutoff: float) -> Array:
+    """Say where scouts can be spared: every climb found one maximum, and its region is small."""
+    family, p = chunk.likelihood.model.family, np.exp(top.log_p)
+    if not chunk.problem.sampled or not isinstance(family, LogLinear):
+        return np.zeros(len(p), dtype=bool)
+    information = Chart.of(family, p).hessian(0 * p, [precision(chunk, p)])
+    small = np.linalg.eigvalsh(information + family.idle * 1e9)[:, 0] * SMALL**2 > cutoff
+    ratios = (np.exp(peaks.log_p) + TINY) / (p[peaks.owner] + TINY)
+    strays = (np.abs(np.log(ratios)) > SMALL).any(axis=1)
+    return small & (np.bincount(peaks.owner, strays) == 0)
+
+
 def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     """Return the greatest value of each target in each problem's region."""
     likelihood, peaks = chunk.likelihood, summit.summits(chunk)
@@ -123,7 +140,10 @@ def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     if count := summit.n_starts(chunk.problem, SCOUTS):
         aims = np.resize(np.random.default_rng(chunk.fit.seed).permutation(len(targets)), count)
         scouts = summit.scattered(chunk, count, SPREAD, targets[aims])
-        start, which = join([start, scouts]), np.append(which, np.resize(aims, len(scouts.owner)))
+        sent = (scouts, np.resize(aims, len(scouts.owner)))
+        start, which = join(
+            [(start, which), take(sent, ~simple(chunk, peaks, top, cutoff)[scouts.owner])]
+        )
     base = np.exp(top.log_p) @ targets.T
     size = likelihood.statistic.size[:, None]
     noise = np.ptp(targets, axis=1) * (EXACT[True] + region.counted * ACCURACY / size)
