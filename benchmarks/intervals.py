@@ -158,31 +158,29 @@ def with_intervals(seen, features):
 
 
 def speed(rng) -> None:
-    drawn = problems.draw(3, 5, 24, rng=rng)
-    clear = np.broadcast_to(faithful(10, 0.6), (24, 10, 10))
+    drawn = problems.draw(3, 5, 60, rng=rng)
+    clear = np.broadcast_to(faithful(10, 0.6), (60, 10, 10))
     for name, channels, features in (
         ("paper's channels, K=3", drawn.channel, drawn.features),
         ("60% faithful, K=3", clear, drawn.features),
-        ("60% faithful, no features", clear, [None] * 24),
+        ("60% faithful, no features", clear, [None] * 60),
     ):
-        times = []
-        for channel, rows, truth, power in zip(
-            channels, features, drawn.truth, np.resize([2, 3, 4, 5], 24), strict=True
-        ):
-            seen = um.Observed(channel, counts=rng.multinomial(10**power, channel @ truth))
+        times, moved = [], []
+        sizes = np.resize([10**2, 10**3, 10**4, 10**5, 10**6], len(channels))
+        for channel, rows, truth, size in zip(channels, features, drawn.truth, sizes, strict=True):
+            seen = um.Observed(channel, counts=rng.multinomial(size, channel @ truth))
             paper = partial(um.solve, seen, rows, method="chi2", solver="slsqp", check=False)
-            times.append(
-                [timed(job, repeats=2)[0] for job in (partial(with_intervals, seen, rows), paper)]
-            )
-        ours, theirs = np.transpose(times)
-        print(
-            f"{name}: {1e3 * ours.mean():.1f} ms with intervals, slsqp {1e3 * theirs.mean():.1f} ms"
-        )
-        report(
-            f"{name}: total time / slsqp's (median {np.median(ours / theirs):.2f})",
-            ours.sum() / theirs.sum(),
-            at_most=1,
-        )
+            seconds, fit = timed(paper, repeats=2)
+            times.append([timed(partial(with_intervals, seen, rows), repeats=2)[0], seconds])
+            moved.append(np.ptp(fit.p) > 1e-9)
+        # Where the uniform distribution is inside its ellipsoid, the paper's procedure just stops.
+        subsets = {"all": np.array(times), "not uniform": np.array(times)[moved]}
+        for which, subset in list(subsets.items())[: 1 if all(moved) else 2]:
+            ours, theirs = 1e3 * subset.T
+            label = f"{name}, {which} ({len(ours)})"
+            print(f"{label}: {ours.mean():.1f} ms with intervals; slsqp {theirs.mean():.1f} ms")
+            report(f"{label}: total time / slsqp's", ours.sum() / theirs.sum(), at_most=1)
+            report(f"{label}: median time / slsqp's", np.median(ours / theirs))
     for n_bins in (40, 100):
         channel = blur(n_bins, n_bins / 20)
         seen = um.Observed(

@@ -164,12 +164,12 @@ def test_many_states_get_standard_errors_but_no_square_matrix():
         fit.covariance()
 
 
-def test_a_sample_attached_to_a_maxent_fit_is_analysed_as_by_solve():
+def test_maxent_from_counts_is_analysed_as_by_solve():
     faces, counts = [np.arange(1.0, 7)], [10, 12, 9, 20, 18, 31]
     fit, same = um.maxent(faces, counts=counts), fitted(np.eye(6), counts, faces)
-    fit = um.Fit("maxent", fit.inputs._replace(seen=same.inputs.seen), fit.solution)
     assert fit.standard_errors("weights") == pytest.approx(same.standard_errors("weights"))
     assert fit.goodness_of_fit() == pytest.approx(same.goodness_of_fit())
+    np.testing.assert_allclose(fit.interval(), same.interval(), atol=1e-5)
 
 
 def test_the_baselines_and_bad_arguments_are_refused():
@@ -178,6 +178,8 @@ def test_the_baselines_and_bad_arguments_are_refused():
         for ask in (fit.interval, fit.standard_errors, fit.goodness_of_fit):
             with pytest.raises(ValueError, match="likelihood of a sample"):
                 ask()
+    with pytest.raises(ValueError, match="impossible"):
+        um.maxent([[1, 2, 3]], counts=[3, 1, 4], prior=[1, 0, 1]).interval()
     with pytest.raises(ValueError, match="of must be one of"):
         um.solve(seen).covariance("states")
     with pytest.raises(ValueError, match="calibration must be True or False"):

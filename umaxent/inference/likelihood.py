@@ -17,6 +17,7 @@ from umaxent.core.terms import Deviance
 from umaxent.core.wide import Wide
 from umaxent.fit import Fit
 from umaxent.inference.calibration import Calibration, Derivative, Recipe
+from umaxent.inputs import check_possible
 
 T = TypeVar("T")
 
@@ -154,6 +155,8 @@ def each_chunk(
             f"this fit by {fit.method} has no test of fit, standard errors or intervals: they come "
             "from the likelihood of a sample. Use solve, or maxent with counts="
         )
+    if fit.method == "maxent":  # It matches moments, and so accepts counts of an excluded state.
+        check_possible(seen[0], fit.inputs.prior, "")
     if not isinstance(calibration, bool | np.bool_):
         raise ValueError(f"calibration must be True or False, not {calibration!r}")
     if not fit.solution.p.size:
