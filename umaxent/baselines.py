@@ -134,11 +134,8 @@ def regularised_program_6(problem: Problem) -> Solution:
     ridges: list[Array] = []
     for source in problem.exact + problem.sampled:
         total = source.values.sum(axis=-1, keepdims=True)
-        blocks.append(
-            expand(source.constraint(source.values / total)).reshape(
-                len(total), -1, problem.prior.shape[-1]
-            )
-        )
+        rows = expand(source.constraint(source.values / total))
+        blocks.append(rows if rows.ndim == 3 else rows[None])
         is_exact = len(ridges) < len(problem.exact)
         ridges.append(np.broadcast_to(0 if is_exact else 2 / total, source.values.shape))
     point, converged = solve_dual(

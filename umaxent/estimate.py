@@ -8,11 +8,11 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core import counts
+from umaxent.core.auto import solve_auto
 from umaxent.core.batch import take
 from umaxent.core.exact import solve_exact
 from umaxent.core.moments import match_distribution
 from umaxent.core.problem import Problem, Solution
-from umaxent.core.shrinkage import solve_auto
 from umaxent.fit import Fit, checked
 from umaxent.inputs import gather
 from umaxent.observed import Observed

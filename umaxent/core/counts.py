@@ -12,9 +12,9 @@ from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import Rows, stack_rows
-from umaxent.core.search import Landscape, search, search_wide
+from umaxent.core.search import Landscape, search
 from umaxent.core.terms import EDGE, GIVE, Deviance, Misfit, Region, Squares, Term
-from umaxent.core.wide import Wide
+from umaxent.core.wide import Wide, search_wide
 
 # Beside exact channels the likelihood's weight stays below this, so that they prevail over it.
 BESIDE_EXACT = 1e-4 * RIGID
@@ -22,7 +22,7 @@ BESIDE_EXACT = 1e-4 * RIGID
 # about what a 95% test on two parameters could not tell apart.
 RIVAL = 3.0
 # A fit has settled if a hundred more steps add less than this to its log-likelihood.
-SETTLED = 1e-3
+SETTLED = 0.01
 
 
 class Statistic(NamedTuple):

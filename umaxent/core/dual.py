@@ -67,7 +67,11 @@ def solve_dual(
     """Solve for `rows` of shape (n, m, n_states), whose entries should be about 1 in size."""
     x, zero = np.zeros(rows.shape[:2]), np.zeros(len(rows))
     dual = Dual(rows, log_prior, (x + (ridge + LEAST_RIDGE))[..., None] * np.eye(rows.shape[1]))
-    return minimise(dual, DualPoint(zero, zero, x, np.zeros(log_prior.shape), np.exp(log_prior)), shortest=SHORTEST)
+    return minimise(
+        dual,
+        DualPoint(zero, zero, x, np.zeros(log_prior.shape), np.exp(log_prior)),
+        shortest=SHORTEST,
+    )
 
 
 def solve_large_dual(

@@ -1,5 +1,6 @@
 """Programs 6 to 11: the most entropic member of the family that gives exactly the known signals."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,15 +11,17 @@ from umaxent.core.dual import solve_dual, solve_large_dual
 from umaxent.core.family import Family, centre
 from umaxent.core.model import Model, model_of, solution_of
 from umaxent.core.newton import minimise
-from umaxent.core.objective import RIGID, Entropic
+from umaxent.core.objective import RIGID, Entropic, Point
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import CHANNEL_RANK
 from umaxent.core.rows import Dense, stack_rows
-from umaxent.core.search import search
+from umaxent.core.search import leap, search
 from umaxent.core.terms import Squares, Term
 
 # The entropy lost is about the square of a tilt's distance from the channel's span.
 IN_SPAN = 1e-6
+# A point that misses the signals by less than this is mended from where it is.
+NEAR_MISS = 1e-3
 
 
 def solve_exact(problem: Problem, seed: int) -> Solution:
@@ -68,17 +71,26 @@ def measure(problem: Problem, model: Model, solution: Solution) -> Solution:
     calling a problem infeasible, find the nearest signals in plain least squares.
     """
     residual = problem.residual(solution.p)
-    missed = np.flatnonzero(~(residual <= problem.tolerance))
-    if len(missed):
-        part, model = take((problem, model), missed)
-        rows = stack_rows([source.constraint(source.values) for source in part.exact])
-        term = Term(rows, Squares(), np.full(len(missed), 100 * RIGID))
-        objective = Entropic(model.family, model.log_prior, (term,))
-        tilt = solution.tilt[missed] * (residual[missed, None] < 1e-3)
-        point = minimise(objective, objective.at(tilt, np.where(tilt.any(axis=-1), RIGID, 1.0)))[0]
-        nearer = np.flatnonzero(~(residual[missed] <= part.residual(point.p)))
-        mended = point.p, point.tilt, part.residual(point.p)
-        put((solution.p, solution.tilt, residual), missed[nearer], take(mended, nearer))
+
+    def mend(missed: Array, move: Callable[[Entropic, Array, Array], Point]) -> None:
+        if len(rows := np.flatnonzero(missed)):
+            part, family, log_prior = take((problem, model.family, model.log_prior), rows)
+            plain = stack_rows([source.constraint(source.values) for source in part.exact])
+            term = Term(plain, Squares(), np.full(len(rows), 100 * RIGID))
+            point = move(Entropic(family, log_prior, (term,)), solution.tilt[rows], residual[rows])
+            mended = point.p, point.tilt, part.residual(point.p)
+            nearer = np.flatnonzero(~(residual[rows] <= mended[-1]))
+            put((solution.p, solution.tilt, residual), rows[nearer], take(mended, nearer))
+
+    def descend(objective: Entropic, tilt: Array, miss: Array) -> Point:
+        near = miss < NEAR_MISS
+        return minimise(objective, objective.at(tilt * near[:, None], np.where(near, RIGID, 1)))[0]
+
+    mend(~(residual <= problem.tolerance), descend)
+    if model.basis is not None and model.span is not None and not problem.leash:
+        # Toward a boundary the entropy can pull so hard that no finite stiffness is enough.
+        strained = (residual > problem.tolerance / 20) & (residual < NEAR_MISS)
+        mend(strained, lambda objective, tilt, _: leap(objective, tilt))
     # Any feasible point is an answer, if not a proved one.
     solution.converged[...] = True
     return solution.judged(residual, residual <= problem.tolerance)

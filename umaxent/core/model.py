@@ -9,10 +9,11 @@ from umaxent.core.batch import Array
 from umaxent.core.family import Family, LogLinear
 from umaxent.core.free import Free
 from umaxent.core.objective import RIGID
+from umaxent.core.optima import Optima
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import CHANNEL_RANK, Span, Twins, log_linear, span_of, well_scaled
 from umaxent.core.rows import Dense, Rows, Shared, stack_rows
-from umaxent.core.search import Landscape, Optima
+from umaxent.core.search import Landscape
 from umaxent.core.terms import Squares, Term
 from umaxent.core.wide import Wide
 

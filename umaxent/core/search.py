@@ -7,11 +7,11 @@ import numpy as np
 from umaxent.core.batch import Array, n_entries, put, take
 from umaxent.core.family import LogLinear, normalise, within_reach
 from umaxent.core.free import STUBBORN_STATES, Free, Interior
-from umaxent.core.newton import CONVERGED, ROUNDING, minimise
+from umaxent.core.newton import CONVERGED, minimise
 from umaxent.core.objective import RIGID, SOFT, Entropic, Point
+from umaxent.core.optima import UNFINISHED, Optima, distinct, join, judge, n_places
 from umaxent.core.rows import Identity
 from umaxent.core.terms import Deviance, Term
-from umaxent.core.wide import Wide, descend
 
 
 class Round(NamedTuple):
@@ -38,7 +38,7 @@ ROUNDS = (
 # problems, an optimum with a lower warp than this was never beaten, so the first round is enough.
 MILD_WARP = 1.3
 # Counts blur the landscape, so with them this much is enough.
-SAMPLED_WARP = 4.0
+SAMPLED_WARP = 2.5
 # Otherwise a round ends the search if this many starts agree on the best optimum, and if no more
 # optima are known than that round's entry in TAME: where many were found, more are likely.
 QUORUM, TAME = 3, (1, 2, 5, 0)
@@ -48,18 +48,8 @@ FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 25, 150, 1e3
 # A leap takes at most LEAPS steps, none longer than STRIDE in any direction. It leaves a direction
 # alone while the square of its singular value is below DOUBT times that of the residual.
 LEAPS, STRIDE, DOUBT = 20, 0.5, 1e-3
-# With a wide family, each start costs a pass over this many features' entries, at most, in all.
-# The first is just off the prior, which may be a saddle.
-WIDE_SPREADS, WIDE_ENTRIES = (0.1, 0.5, 1.0, 1.0, 2.0), 2**23
-# Those starts stop this near their maximum log-likelihood, since a second fit always follows.
-ROUGHLY = 1e-3
-# Optima closer than this, in total variation, are one. At a double root p has only half its digits.
-SAME_POINT = 1e-4
-MAX_OPTIMA = 8
-# Ranks any point that misses a constraint below all that meet them.
-UNMET = 1e6
-# A start that did not converge must be better by this much to beat one that did.
-UNFINISHED = 1e-6
+# Random starts lift states whose prior is below exp of this.
+LEAST_LOG_PRIOR = -20.0
 # Starts run together while their matrices have at most this many entries, which bounds the memory.
 # A later round is left out if one problem's starts exceed it.
 MAX_ENTRIES = 2**21
@@ -75,25 +65,6 @@ class Landscape(NamedTuple):
     weakness: Array | float = 1.0  # how much stiffer a start must be to feel the data as usual
 
 
-class Optima(NamedTuple):
-    """Distinct end points of each problem, best first: arrays of shape (n, n_found, ...)."""
-
-    score: Array  # inf in an empty place
-    tilt: Array
-    p: Array
-    valid: Array  # converged, and meets the constraints
-    votes: Array  # how many starts converged here
-    warp: Array
-
-    @classmethod
-    def empty(cls, n: int, width: int, n_states: int) -> "Optima":
-        tilt, p = np.zeros((2, n, width, n_states))
-        flags = np.zeros((n, width), dtype=bool)
-        return cls(
-            np.full((n, width), np.inf), tilt, p, flags, flags.astype(int), np.zeros((n, width))
-        )
-
-
 def search(
     objective: Entropic, landscape: Landscape, seed: int, rounds: int = len(ROUNDS)
 ) -> Optima:
@@ -103,7 +74,7 @@ def search(
     """
     n, n_states = objective.log_prior.shape
     rng = np.random.default_rng(seed)
-    entries = n_states + n_entries(objective) // n
+    entries = n_states + n_entries(objective) // max(n, 1)
     optima, pending = Optima.empty(n, n_places(n_states), n_states), np.arange(n)
     for stage, starts in enumerate(ROUNDS[:rounds]):
         count = len(starts.spread)
@@ -117,34 +88,14 @@ def search(
             rows = pending[first : first + max(together, 1)]
             wanted = np.ones((len(rows), count), dtype=bool)
             if stage == 0:
-                wanted[landscape.unique[rows], 1:] = False
+                wanted[
+                    landscape.unique[rows] & ~shortfall(objective.log_prior[rows]).any(-1), 1:
+                ] = False
             with np.errstate(all="ignore"):
                 ends = explore(objective, landscape, rows, wanted, noise[-count:], starts)
             put(optima, rows, distinct(join(take(optima, rows), ends) if stage else ends))
         pending = pending[~settled(optima, landscape, stage)[pending]]
     return optima
-
-
-def search_wide(objective: Entropic, size: Array, seed: int) -> Optima:
-    """Search one penalised likelihood of `size` counts by L-BFGS, from a few starts if cheap."""
-    assert isinstance(objective.family, Wide)
-    (term,), rng = objective.terms, np.random.default_rng(seed)
-    features = objective.family.features
-    soft = objective._replace(terms=(term._replace(limit=np.minimum(term.limit, size)),))
-    spreads = WIDE_SPREADS[: max(1, WIDE_ENTRIES // features.size)]
-    # A few states show each feature's scale well enough for a random start.
-    some = features[:, rng.integers(features.shape[1], size=1000)]
-    scale = np.std(some if isinstance(some, np.ndarray) else some.toarray(), axis=1)
-    scale = np.where(scale > 1e-12 * abs(some).max(), scale, np.inf) * np.sqrt(len(scale))
-    ends = Optima.empty(1, len(spreads), features.shape[1])
-    for start, spread in enumerate(spreads):
-        with np.errstate(all="ignore"):
-            tilt = (spread * rng.standard_normal(len(scale)) / scale @ features)[None]
-            point, converged = descend(soft, tilt, ROUGHLY)
-            if term.limit > size:  # Only Newton's steps can feel so slight a pull of the entropy.
-                point, converged = minimise(objective, objective.at(point.tilt, 1e3 * size))
-            put(ends, (slice(None), start), judge(objective, point, converged))
-    return distinct(ends)
 
 
 def settled(found: Optima, landscape: Landscape, stage: int) -> Array:
@@ -183,6 +134,8 @@ def explore(
     tilt = objective.family.project(noise[start])
     size = np.sqrt(np.vecdot(tilt, tilt) / tilt.shape[-1])
     tilt *= np.where(size > 0, spread / size, 0)[:, None]
+    if (lift := shortfall(objective.log_prior) * (spread > 0)[:, None]).any():
+        tilt += objective.family.project(lift)
     # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.
     stiffness = np.where(isolated | (stiffness < RIGID), stiffness * landscape.weakness, softened)
     point, converged = objective.at(tilt, stiffness), np.zeros(len(tilt), dtype=bool)
@@ -229,6 +182,11 @@ def explore(
     return ends
 
 
+def shortfall(log_prior: Array) -> Array:
+    """Return how far the prior lies below the level from which a state can still feel the data."""
+    return np.where(log_prior > -np.inf, np.maximum(LEAST_LOG_PRIOR - log_prior, 0), 0)
+
+
 def through_interior(objective: Entropic) -> Point:
     """Follow the path again from the prior, behind a logarithmic barrier.
 
@@ -268,39 +226,3 @@ def leap(objective: Entropic, tilt: Array) -> Point:
         if not len(active := active[np.vecdot(p * change, change) > CONVERGED**2]):
             break
     return objective.at(tilt, np.inf)
-
-
-def judge(objective: Entropic, point: Point, converged: Array) -> Optima:
-    met = objective.meets_constraints(point)
-    score = objective.total(point.divergence, point.misfits, objective.limit)
-    score = score + UNMET * ~met + ~converged * (UNFINISHED + ROUNDING * np.abs(score))
-    score = np.fmin(score, np.finfo(float).max)
-    warp = np.abs(objective.bend(point) - 1).max(axis=-1, where=point.p > 0, initial=0)
-    return Optima(score, point.tilt, point.p, met & converged, converged.astype(int), warp)
-
-
-def n_places(n_states: int) -> int:
-    """Return how many optima of a problem are kept."""
-    return min(MAX_OPTIMA, max(2, MAX_ENTRIES // n_states))
-
-
-def join(a: Optima, b: Optima) -> Optima:
-    return Optima(*(np.concatenate(pair, axis=1) for pair in zip(a, b, strict=True)))
-
-
-def distinct(ends: Optima) -> Optima:
-    """Sort end points, join those that coincide, and drop failures unless nothing is better."""
-    n, _, n_states = ends.p.shape
-    merged = Optima.empty(n, n_places(n_states), n_states)
-    problem, score = np.arange(n), ends.score
-    for place in range(n_places(n_states)):
-        best = problem, score.argmin(axis=1)
-        distance = np.abs(ends.p - ends.p[best][:, None]).sum(axis=-1) / 2
-        same = (score < np.inf) & (distance < SAME_POINT)
-        valid, votes = (same & ends.valid).any(axis=1), np.vecdot(ends.votes, same)
-        found = Optima(score[best], ends.tilt[best], ends.p[best], valid, votes, ends.warp[best])
-        put(merged, (slice(None), place), found)
-        score = np.where(same | ~ends.valid, np.inf, score)
-        if not (score < np.inf).any():
-            break
-    return merged

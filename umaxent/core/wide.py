@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from umaxent.core import quasi_newton
-from umaxent.core.batch import Array
+from umaxent.core.batch import Array, put
 from umaxent.core.family import Curvatures, centre, damped_diagonal, within_reach
-from umaxent.core.newton import ROUNDING
+from umaxent.core.newton import ROUNDING, minimise
 from umaxent.core.objective import Entropic, Point
+from umaxent.core.optima import Optima, distinct, judge
 from umaxent.core.progress import tick
 
 # Dense features are copied this many entries at a time, which fits the processor's cache.
@@ -19,6 +20,11 @@ BLOCK = 2**17
 RANK = 1e-13
 # The preconditioner is the covariance on a sample of this many states for each feature.
 SAMPLE = 100
+# L-BFGS stops when a step promises less than this: in earnest, and when a second fit will follow.
+FINELY, ROUGHLY = 1e-6, 20.0
+# The root mean square tilt of each start. The first is just off the prior, which may be a saddle.
+# The others are run while the starts' features have no more than SEARCH_ENTRIES entries in all.
+SPREADS, SEARCH_ENTRIES = (0.1, 0.5, 1.0, 1.0, 2.0), 2**23
 # L-BFGS renews its preconditioner at these steps: cheaply at first, and then, as progress must be
 # slow, with the data's own curvature.
 CHEAP_STEPS, COSTLY_EVERY = (0, 2, 5), 25
@@ -53,7 +59,9 @@ class Wide:
         sample = Wide(self.features[:, np.concatenate([drawn, (places[::4] * len(p)).astype(int)])])
         mass = np.where(np.arange(sample.features.shape[1]) < size, 1, 0.01)
         mass /= mass.sum()
-        return sample.covariance(sample.features @ mass, mass)
+        mean = sample.features @ mass
+        # A constant feature's variance is rounding, which must not be inverted.
+        return sample.covariance(mean, mass) + np.diag(RANK * mean**2)
 
     def quadratic(
         self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
@@ -175,3 +183,25 @@ def descend(
     if found.value != last[0].value[0]:
         function(found.x)
     return last[0], np.array([found.converged])
+
+
+def search_wide(objective: Entropic, size: Array, seed: int) -> Optima:
+    """Search one penalised likelihood of `size` counts by L-BFGS, from a few starts if cheap."""
+    assert isinstance(objective.family, Wide)
+    (term,), rng = objective.terms, np.random.default_rng(seed)
+    features = objective.family.features
+    soft = objective._replace(terms=(term._replace(limit=np.minimum(term.limit, size)),))
+    spreads = SPREADS[: max(1, SEARCH_ENTRIES // features.size)]
+    # A few states show each feature's scale well enough for a random start.
+    some = features[:, rng.integers(features.shape[1], size=1000)]
+    scale = np.std(some if isinstance(some, np.ndarray) else some.toarray(), axis=1)
+    scale = np.where(scale > 1e-12 * abs(some).max(), scale, np.inf) * np.sqrt(len(scale))
+    ends = Optima.empty(1, len(spreads), features.shape[1])
+    for start, spread in enumerate(spreads):
+        with np.errstate(all="ignore"):
+            tilt = (spread * rng.standard_normal(len(scale)) / scale @ features)[None]
+            point, converged = descend(soft, tilt, FINELY if len(spreads) > 1 else ROUGHLY)
+            if term.limit > size:  # Only Newton's steps can feel so slight a pull of the entropy.
+                point, converged = minimise(objective, objective.at(point.tilt, 1e3 * size))
+            put(ends, (slice(None), start), judge(objective, point, converged))
+    return distinct(ends)
