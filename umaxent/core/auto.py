@@ -49,8 +49,7 @@ def curvatures_at(problem: Problem, model: Model, solution: Solution) -> tuple[A
     p = solution.p
 
     def curvature(term: Term) -> tuple[Rows, Curvature]:
-        q = term.rows.apply(p)
-        return term.rows, term.misfit.expand(q, term.limit[:, None], np.zeros_like(q))[1]
+        return term.rows, term.curvature(term.rows.apply(p))
 
     held = [curvature(term) for term in model.exact_terms()]
     if isinstance(model.family, Wide) and not held:

@@ -205,9 +205,6 @@ def take_up_give(objective: Entropic, solution: Solution, rows: Array) -> None:
                 aim = aim._replace(radius=aim.radius - over)
             terms.append(term._replace(misfit=aim))
         objective = objective._replace(terms=tuple(terms))
-        slopes = tuple(
-            term.misfit.expand(q, term.limit[:, None], old)[0]
-            for term, q, old in zip(objective.terms, point.signals, point.multipliers, strict=True)
-        )
+        slopes = tuple(term.slope(q) for term, q in zip(terms, point.signals, strict=True))
         point, _ = minimise(objective, objective.at(point.tilt, np.inf, slopes))
     solution.p[rows], solution.tilt[rows] = point.p, point.tilt

@@ -135,3 +135,11 @@ class Term(NamedTuple):
     limit: Array
     # A small region is strongly curved, so a step must count as this many times longer.
     zoom: Array | float = 1.0
+
+    def slope(self, q: Array) -> Array:
+        """Return the gradient in the signals, at the final weight."""
+        return self.misfit.expand(q, self.limit[:, None], np.zeros_like(q))[0]
+
+    def curvature(self, q: Array) -> Curvature:
+        """Return the Hessian in the signals, at the final weight."""
+        return self.misfit.expand(q, self.limit[:, None], self.slope(q))[1]

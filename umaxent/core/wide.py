@@ -156,14 +156,14 @@ def descend(
         last[:] = [
             point := objective.at(tilt + weights @ features if weights.any() else tilt, np.inf)
         ]
-        slope = term.misfit.expand(point.signals[0], weight, point.multipliers[0])[0]
+        slope = term.slope(point.signals[0])
         flow = point.p * centre(point.tilt + term.rows.transpose(slope), point.p)
         return point.value[0], features @ flow[0]
 
     def refresh(step: int, weights: Array) -> quasi_newton.Preconditioner | None:
         (point,) = last
         if step and step % COSTLY_EVERY == 0:
-            curvature = term.misfit.expand(point.signals[0], weight, point.multipliers[0])[1]
+            curvature = term.curvature(point.signals[0])
             return inverse(
                 family.quadratic(point.p, point.tilt, point.p, [(term.rows, curvature)])[1][0]
             )
