@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(if $(VENV),$(VENV)/bin/)
 needs = $(if $(VENV),$(VENV)/has-$(1))
 
-.PHONY: test-browser animation notebooks figures test lab
+.PHONY: figures test lab notebooks test-browser animation bench
 
 figures: $(call needs,notebooks)
 	$(BIN)umaxent reproduce --scale paper
@@ -26,6 +26,14 @@ test-browser: $(call needs,browser)
 
 animation: $(call needs,browser)
 	$(BIN)python tests/browser/record_animation.py
+
+# About half an hour, on an idle machine. maxentropy names a dependency that no longer installs.
+bench: $(call needs,bench)
+	$(BIN)python -m pip install --quiet --no-deps maxentropy==0.3.0
+	$(BIN)python -m benchmarks.exact
+	$(BIN)python -m benchmarks.reproduction --whole
+	for name in estimators intervals classifier peers large interfaces explorer; do \
+		$(BIN)python -m benchmarks.$$name || exit; done
 
 lab: $(call needs,notebooks)
 	$(BIN)jupyter lab notebooks

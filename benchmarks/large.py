@@ -90,7 +90,7 @@ def ghz(path):
 
 
 if __name__ == "__main__":
-    generator = np.random.default_rng(2027)
+    generator = np.random.default_rng(2305)
     million_states(generator)
     banded(generator)
     if len(sys.argv) > 1:

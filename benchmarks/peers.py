@@ -43,13 +43,14 @@ def dual_by_maxentropy(features, moments, algorithm):
 
 
 def classic_maxent(rng):
-    for n_states, n_features in ((10, 3), (100, 5), (1000, 10), (10_000, 10), (100_000, 20)):
+    sizes = ((10, 3), (100, 5), (1000, 10), (10_000, 10), (100_000, 20))
+    for (n_states, n_features), scales in product(sizes, ("even", "uneven")):
         seconds, worst = np.zeros(4), np.zeros(4)
         for _ in range(max(2, 3000 // (n_states + 100))):
-            # Correlated features on uneven scales, as measured ones are.
+            # The features are correlated. Uneven scales differ by up to a factor of 4.
             features = rng.standard_normal((n_features, n_states)) + rng.standard_normal(n_states)
             truth = softmax(rng.normal(0, n_features**-0.5, n_features) @ features)
-            features *= rng.uniform(0.5, 2, (n_features, 1))
+            features *= rng.uniform(0.5, 2, (n_features, 1)) if scales == "uneven" else 1
             moments = features @ truth
             jobs = (
                 lambda f=features, m=moments: um.maxent(f, m).p,
@@ -61,7 +62,7 @@ def classic_maxent(rng):
                 spent, p = timed(job, repeats=3)
                 seconds[i] += spent
                 worst[i] = max(worst[i], np.abs(features @ p - moments).max())
-        name = f"maxent, {n_states} states"
+        name = f"maxent, {n_states} states, {scales} scales"
         print(f"{name}: residual {worst[0]:.0e}, the peers' {worst[1:].min():.0e} or more")
         report(f"{name}: speed against SciPy L-BFGS-B", seconds[1] / seconds[0], at_least=2)
         report(f"{name}: speed against maxentropy", seconds[2:].min() / seconds[0], at_least=2)

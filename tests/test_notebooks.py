@@ -6,7 +6,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from umaxent.paper import cli, experiments, report, runs, tables
+from umaxent.paper import cli, experiments, runs, tables
 
 ROOT = Path(__file__).parents[1]
 every_notebook = pytest.mark.parametrize(
@@ -52,6 +52,4 @@ def test_the_readme_shows_the_generated_summary():
     readme, summary = (
         (ROOT / name).read_text("utf-8") for name in ("README.md", "figures/summary.md")
     )
-    if report.BEGIN not in readme:
-        pytest.skip("the README has no summary of the reproduction")
     assert summary in readme, "copy figures/summary.md into the README, markers included"

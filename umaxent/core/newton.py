@@ -33,6 +33,7 @@ class Objective(Protocol[P]):
     """A batch (see `umaxent.core.batch`) of functions to minimise.
 
     A point is a batch too. It has a field `value`, and holds whatever else the objective wants.
+    If it has a method `taught_by(trial)`, that may keep something of a trial that was refused.
     """
 
     def propose(self, point: P, damping: Array) -> tuple[P, Array]:
@@ -73,6 +74,8 @@ def minimise(
                 trusted = (length < np.minimum(0.5 * previous, TRUSTED)) & (rise < np.inf)
                 accepted = (rise <= noise) | trusted | still
                 if len(refused := np.flatnonzero(~accepted)):
+                    if hasattr(point, "taught_by"):
+                        point = point.taught_by(trial)
                     put(trial, refused, take(point, refused))
                 # A damped step is short for no good reason. It shows no convergence, and to stiffen
                 # a penalty on its word would trap the iterate in a narrow curved valley.

@@ -38,6 +38,11 @@ class Point(NamedTuple):
     # second-order error by the weight; a Hessian built on this one keeps convergence quadratic.
     multipliers: tuple[Array, ...]
 
+    def taught_by(self, trial: "Point") -> "Point":
+        """Keep the trial's multipliers: a step is often refused because the old ones were stale."""
+        pairs = zip(trial.multipliers, self.multipliers, strict=True)
+        return self._replace(multipliers=tuple(np.where(np.isfinite(a), a, b) for a, b in pairs))
+
 
 class Entropic(NamedTuple):
     """A batch of objectives, for `umaxent.core.newton.minimise`."""

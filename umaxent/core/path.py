@@ -14,13 +14,11 @@ from umaxent.core.free import DENSE_STATES, Exponential, respond
 from umaxent.core.newton import minimise
 from umaxent.core.objective import Entropic, Point
 from umaxent.core.problem import Problem, Solution
-from umaxent.core.shrinkage import LEAST_PENALTY, RATIO, choose, rule_b
+from umaxent.core.shrinkage import LEAST_PENALTY, PRICE, RATIO, choose, ill_conditioned
 from umaxent.core.terms import Term
 
 # A stage ends with a step this short, which is nearly always its first.
 SHORT, MAX_STEPS = 0.3, 20
-# A large problem leaves the path so many stages after the best.
-PATIENCE = 3
 # Of the parameters that a stage adds, this many count even if as many others die.
 LEAST_GROWTH = 0.3
 
@@ -60,9 +58,10 @@ def follow_path(problem: Problem, seed: int) -> Solution:
         freedom[rows, : stage + 1] = new[:, None]
         deviance[rows, : stage + 1] = 2 * (size[rows] * point.misfits[0])[:, None]
         if large:
-            # The rest of the path is costly. Leave it once the data are fitted and rule B is past.
+            # The rest of the path is costly. Leave it once the data are fitted and it has blown up.
             fitted = deviance[:, stage] < n_rows - freedom[:, stage]
-            n_stages[fitted & (rule_b(deviance, freedom) >= stage + PATIENCE)] = 0
+            rule_b = np.argmin(deviance + PRICE * freedom, axis=-1)
+            n_stages[fitted & ill_conditioned(freedom, rule_b)] = 0
     chosen = choose(deviance, freedom)
     for stage in set(chosen):
         tilt[chosen == stage] = tilts[stage][chosen == stage]

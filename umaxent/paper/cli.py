@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(argv)
     if not all(map(find_spec, ("papermill", "ipykernel", "joblib"))):
         sys.exit(
-            "umaxent: this command needs the notebooks extra: pip install '.[notebooks]' in a checkout"
+            "umaxent: this needs the notebooks extra: in a checkout, pip install '.[notebooks]'"
         )
     if options.jobs is not None and options.jobs < 1:
         sys.exit("umaxent: --jobs must be at least 1")
