@@ -41,7 +41,7 @@ MILD_WARP = 1.3
 SAMPLED_WARP = 2.5
 # Otherwise a round ends the search if this many starts agree on the best optimum, and if no more
 # optima are known than that round's entry in TAME: where many were found, more are likely.
-QUORUM, TAME = 3, (1, 2, 5, 0)
+QUORUM, TAME = 3, (0, 2, 5, 0)
 # Most starts end within FIRST_STEPS. One that may still win is softened, to get out of any narrow
 # valley, and given more steps: many more if it is in the lead.
 FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 25, 150, 1e3
@@ -51,8 +51,8 @@ LEAPS, STRIDE, DOUBT = 20, 0.5, 1e-3
 # Random starts lift states whose prior is below exp of this.
 LEAST_LOG_PRIOR = -20.0
 # Starts run together while their matrices have at most this many entries, which bounds the memory.
-# A later round is left out if one problem's starts exceed it.
-MAX_ENTRIES = 2**21
+# A later round is left out if one problem's starts exceed it, or LAST_RESORT if it has no solution.
+MAX_ENTRIES, LAST_RESORT = 2**21, 2**24
 
 
 class Landscape(NamedTuple):
@@ -79,7 +79,9 @@ def search(
     for stage, starts in enumerate(ROUNDS[:rounds]):
         count = len(starts.spread)
         together = MAX_ENTRIES // (count * entries)
-        if not len(pending) or (stage and not together):
+        if stage and not together:
+            pending = pending[~optima.valid[pending, 0] & (count * entries <= LAST_RESORT)]
+        if not len(pending):
             break
         # Starts come in opposite pairs, which cover the directions more evenly.
         noise = rng.standard_normal((count // 2 + 1, n_states)).repeat(2, axis=0)
@@ -88,9 +90,8 @@ def search(
             rows = pending[first : first + max(together, 1)]
             wanted = np.ones((len(rows), count), dtype=bool)
             if stage == 0:
-                wanted[
-                    landscape.unique[rows] & ~shortfall(objective.log_prior[rows]).any(-1), 1:
-                ] = False
+                lopsided = shortfall(objective.log_prior[rows]).any(axis=-1)
+                wanted[landscape.unique[rows] & ~lopsided, 1:] = False
             with np.errstate(all="ignore"):
                 ends = explore(objective, landscape, rows, wanted, noise[-count:], starts)
             put(optima, rows, distinct(join(take(optima, rows), ends) if stage else ends))
