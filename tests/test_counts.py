@@ -205,3 +205,30 @@ def test_enough_slack_admits_a_truth_outside_the_family(method):
     if tight.ok:
         detour = rel_entr(tight.p, softmax(tight.weights @ features)).sum()
         assert detour == pytest.approx(0.002, rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["auto", "ml"])
+def test_counts_cannot_tear_the_estimate_off_a_weak_exact_channel(method):
+    known = um.Observed([[0.9, 0.8], [0.1, 0.2]], probs=[0.8001, 0.1999])
+    fit = um.solve([known, um.Observed(np.eye(2), counts=[1, 9])], [[0, 1]], method=method)
+    assert_allclose(fit.p, [0.001, 0.999], atol=1e-8)
+
+
+def test_an_empty_region_is_not_blamed_on_the_exact_channel_beside_it():
+    seen = [um.Observed(TWO, probs=[0.55, 0.45]), um.Observed(np.eye(2), counts=[70, 30])]
+    with pytest.raises(um.InfeasibleError, match="region"):
+        um.solve(seen, method="chi2")
+
+
+def test_three_counts_settle_what_a_billion_leave_open():
+    few = um.Observed([[1, 0, 1, 0], [0, 1, 0, 1]], counts=[1, 2])
+    many = um.Observed([[0, 1, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0]], counts=[7.5e8, 1e8, 1.5e8])
+    features, prior = [[1, 1, 1, 0], [0, 1, 2, 0], [1, 1, 2, 0]], [0.29, 0.02, 0.63, 0.06]
+    fit = um.solve([few, many], features, prior, method="ml")
+    assert_allclose(fit.p, [0.15, 2 / 3 - 0.1, 1 / 3 - 0.15, 0.1], atol=0.02)
+    assert um.solve([few, many], features, prior).ok
+
+
+def test_a_prior_of_1e_minus_30_is_overruled_by_a_thousand_counts():
+    fit = um.solve(um.Observed(THREE, counts=[430, 345, 225]), [[1, 2, 3]], [1e-30, 1, 1])
+    assert fit.p[0] > 0.4

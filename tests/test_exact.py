@@ -213,3 +213,33 @@ def test_a_failure_in_a_batch_carries_the_other_results():
 def test_a_bad_option_is_named(option, message):
     with pytest.raises(ValueError, match=message):
         um.solve(um.Observed(TWO, counts=[55, 45]), **option)
+
+
+def folded(n_states):
+    """A channel that cannot tell the two halves of a grid apart, and a Gaussian on that grid."""
+    x = np.linspace(-1, 1, n_states)
+    features = np.array([x, x**2])
+    return np.tile(np.eye(n_states // 2), 2), features, softmax([0.5, -2] @ features)
+
+
+def test_the_search_goes_on_when_its_starts_do_not_fit_in_memory_together():
+    channel, features, truth = folded(512)
+    for seen in (exact(channel, truth), um.Observed(channel, counts=1e8 * channel @ truth)):
+        assert_allclose(um.solve(seen, features).weights, [0.5, -2], atol=1e-3)
+
+
+def test_a_fit_shares_no_array_with_its_caller():
+    features = np.array([[1.0, 0, 0]])
+    fit = um.solve(FIGURE_2, features)
+    features *= 2
+    fit.p[:] = 0
+    assert_allclose(fit.weights, [np.log(6)], atol=1e-7)
+    assert fit.entropy == pytest.approx(entropy([6, 1, 1]))
+
+
+def test_a_broad_distribution_with_a_vanishing_tail_is_not_emptied():
+    x = np.linspace(-1, 1, 200)
+    features = x ** np.arange(1, 5)[:, None]
+    channel = softmax(np.outer([0, -0.9, 0.2, 1.1, 0.6], np.sin(4 * x)), axis=0)
+    truth = softmax([2.4, -0.5, 1.5, -2.3] @ features)
+    assert um.solve(exact(channel, truth), features).entropy >= entropy(truth) - 1e-7

@@ -89,3 +89,25 @@ def test_a_long_solve_shows_progress_unless_told_not_to(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
     um.solve(seen)
     assert "steps" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("channel", [eye_array(257), um.channels.blur(257, 1.0)])
+def test_program_6_through_an_operator_copes_with_probabilities_over_many_decades(channel):
+    truth = softmax(-0.5 * np.linspace(-6, 6, 257) ** 2)
+    assert_allclose(um.solve(um.Observed(channel, probs=channel @ truth)).p, truth, atol=1e-6)
+
+
+def test_far_more_states_than_counts_still_give_a_test_of_fit():
+    counts = np.zeros(20_000)
+    counts[::200] = 1
+    x = np.linspace(0, 1, 20_000)
+    fit = um.solve(um.Observed(eye_array(20_000), counts=counts), [x, x**2])
+    assert fit.deviance == pytest.approx(200 * np.log(200), rel=1e-3)
+
+
+def test_what_would_exhaust_the_memory_is_refused_at_once():
+    with pytest.raises(ValueError, match="states is past the limit"):
+        um.Observed(um.channels.product(*[TWO] * 40), counts={0: 1})
+    for solver in (um.dmaxent, um.mlmaxent):
+        with pytest.raises(ValueError, match="use solve"):
+            solver(um.Observed(ring(8000), counts=np.ones(8000)))

@@ -1,6 +1,7 @@
 """The algorithms that the paper compares with: each ends by solving program 2."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ Seen = Observed | Sequence[Observed]
 TIE = 1e-12
 # EM stops when no probability moves by more than this. It converges linearly, often very slowly.
 EM_TOLERANCE = 1e-12
+MAX_ENTRIES = 2**22
 
 
 def maxent(
@@ -134,7 +136,7 @@ def regularised_program_6(problem: Problem) -> Solution:
     ridges: list[Array] = []
     for source in problem.exact + problem.sampled:
         total = source.values.sum(axis=-1, keepdims=True)
-        rows = expand(source.constraint(source.values / total))
+        rows = written_out(source.constraint(source.values / total))
         blocks.append(rows if rows.ndim == 3 else rows[None])
         is_exact = len(ridges) < len(problem.exact)
         ridges.append(np.broadcast_to(0 if is_exact else 2 / total, source.values.shape))
@@ -175,7 +177,7 @@ def mlmaxent(
     def run(problem: Problem, belief: Array) -> Solution:
         decoded = np.zeros(belief.shape)
         for channel, mass in pooled(problem):
-            joint = expand(channel) * (belief * (problem.prior > 0))[:, None]
+            joint = written_out(channel) * (belief * (problem.prior > 0))[:, None]
             top = joint.max(axis=-1, keepdims=True)
             if ((top[..., 0] == 0) & (mass > 0)).any():
                 raise ValueError("a signal was seen that is impossible under decode_prior")
@@ -233,6 +235,15 @@ def latent_maxent(
 
     inputs = gather(seen, features, prior)
     return checked(Fit("latent_maxent", inputs, inputs.map(run)), check, explain)
+
+
+def written_out(channel: Any) -> Array:
+    if checks.is_operator(channel) and prod(channel.shape) > MAX_ENTRIES:
+        raise ValueError(
+            f"this algorithm needs the channel's every entry, and {channel.shape} is past its "
+            f"limit of {MAX_ENTRIES:,}; use solve, which only applies the channel"
+        )
+    return expand(channel)
 
 
 def pooled(problem: Problem) -> list[tuple[Any, Array]]:

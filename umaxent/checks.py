@@ -182,11 +182,11 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def check_size(n_states: int) -> None:
-    if n_states > MAX_STATES:
+def check_size(size: int, what: str = "states") -> None:
+    if size > MAX_STATES:
         raise ValueError(
-            f"{n_states:,} states is past the limit of {MAX_STATES:,}. "
-            "Group the states, or fit independent factors one at a time"
+            f"{size:,} {what} is past the limit of {MAX_STATES:,}. "
+            f"Group the {what}, or fit independent factors one at a time"
         )
 
 

@@ -30,10 +30,10 @@ class Fit:
     # With slack, the member of the family nearest to p. The inputs then hold no features.
     projection: "Fit | None" = None
 
-    @property
+    @cached_property
     def p(self) -> Array:
         """The distribution over states. Where `ok` is false, it is only the nearest point found."""
-        return self.inputs.shaped(self.solution.p)
+        return self.inputs.shaped(self.solution.p.copy())
 
     @cached_property
     def weights(self) -> Array:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 CHUNK_ENTRIES = 2**17
 # Each Newton step factorises a matrix with a row for each feature.
 MAX_FEATURES = 2000
+# A fit reads its features later, so it keeps its own, unless they have more entries than this.
+MAX_COPIED = 2**20
 
 
 class Inputs(NamedTuple):
@@ -141,15 +143,16 @@ def assemble(
 
 
 def sized(features: Any) -> Any:
-    """Refuse too many features, and expand sparse ones that are small enough to be faster so."""
+    """Refuse too many features, and return the others in the form that a fit keeps."""
     n_features, n_states = features.shape[-2:]
     if n_features > MAX_FEATURES:
         raise ValueError(
             f"{n_features:,} features is past the limit of {MAX_FEATURES:,}. Use fewer, or "
             "pass features=None, which allows any distribution"
         )
-    small = checks.is_operator(features) and n_features * n_states <= ENTRIES
-    return features.toarray() if small else features
+    if checks.is_operator(features):
+        return features.toarray() if n_features * n_states <= ENTRIES else features
+    return features.copy() if features.size <= MAX_COPIED else features
 
 
 def check_possible(seen: Observed, prior: Array, which: str) -> None:

@@ -44,6 +44,8 @@ class Observed:
             raise ValueError("give either counts= (a sample) or probs= (known exactly), not both")
         self.channel = as_channel(channel)
         matrix, self.counts, self.probs = self.channel.matrix, None, None
+        checks.check_size(matrix.shape[-1])
+        checks.check_size(matrix.shape[-2], "signals")
         name, given = ("probs", probs) if counts is None else ("counts", counts)
         values = aligned(name, given, self.channel.rows, matrix.shape[-2], "signal", complete=False)
         if counts is None:

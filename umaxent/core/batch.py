@@ -12,7 +12,7 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 # A lone problem's matrix with more entries than this is shared by its starts, not copied.
-LARGE = 2**18
+LARGE = 2**16
 
 
 def take(batch: T, rows: Any) -> T:

@@ -31,7 +31,9 @@ def take_limits(problem: Problem, solution: Solution, family: Family | Array) ->
     slow = SLOWER if problem.exact and isinstance(family, LogLinear) else ()
     for level in (VANISHING, *slow):
         part, p = take((problem, solution.p), rows)
-        vanishing = (p < level * unit) & (part.prior > 0)
+        vanishing = (p < np.minimum(level * unit, p.max(axis=-1, keepdims=True) / 2)) & (
+            part.prior > 0
+        )
         if isinstance(basis, np.ndarray):
             kept = ~vanishing & (p > 0)
             vanishing &= receding(basis[rows], solution.tilt[rows], kept, part.prior > 0)

@@ -9,7 +9,7 @@ from umaxent.core.boundary import take_limits
 from umaxent.core.exact import solve_exact
 from umaxent.core.model import Model, model_of, solution_of
 from umaxent.core.newton import minimise
-from umaxent.core.objective import RIGID, Entropic
+from umaxent.core.objective import RIGID, Entropic, Point
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import Rows, stack_rows
 from umaxent.core.search import Landscape, search
@@ -21,6 +21,9 @@ BESIDE_EXACT = 1e-4 * RIGID
 # A local optimum is listed as an alternative if its log-likelihood is within this of the best:
 # about what a 95% test on two parameters could not tell apart.
 RIVAL = 3.0
+# How much stiffer exact constraints become where the counts have prevailed over them.
+HARDER = 1e3
+BOLD_STEPS = 40
 # A fit has settled if a hundred more steps add less than this to its log-likelihood.
 SETTLED = 0.01
 
@@ -145,7 +148,7 @@ def solve_penalised(problem: Problem, model: Model, penalty: Array | float, seed
     if not model.exact_terms() and len(rows := np.flatnonzero(~solution.converged)):
         # Weights that run off to infinity at several speeds may never settle, but the fit does.
         objective = take(Entropic(model.family, model.log_prior, (term,)), rows)
-        point = minimise(objective, objective.at(solution.tilt[rows], np.inf))[0]
+        point = unstick(objective, solution.tilt[rows])[0]
         last, converged = minimise(objective, point)
         converged |= np.abs(point.value - last.value) * penalty[rows] < SETTLED
         put((solution.p, solution.tilt, solution.converged), rows, (last.p, last.tilt, converged))
@@ -177,14 +180,57 @@ def optimise(
     # The counts pull p off the exact constraints by about the ratio of their weights.
     give = 10 * np.minimum(term.limit, BESIDE_EXACT)[:, None] / RIGID
     objective = Entropic(model.family, model.log_prior, (*model.exact_terms(give), term))
-    landscape = Landscape(convex, convex, np.full(len(convex), -1), True, weakness(problem))
+    far = isinstance(term.misfit, Deviance)
+    landscape = Landscape(convex, convex, np.full(len(convex), -1), True, weakness(problem), far)
     solution = solution_of(search(objective, landscape, seed), convex, within)
     if len(objective.terms) > 1:
         take_up_give(objective, solution, np.arange(len(convex)))
+        if problem.exact:
+            hold_harder(problem, objective, solution, seed)
     elif isinstance(region := term.misfit, Region):
         over = region.distance(term.rows.apply(solution.p)) / region.radius - 1
         take_up_give(objective, solution, np.flatnonzero((over > EDGE) & (over < GIVE)))
     return solution.measured(problem)
+
+
+def unstick(objective: Entropic, tilt: Array) -> tuple[Point, Array]:
+    """Minimise at the final stiffness, first trying whether unguarded steps get further.
+
+    Where one channel is far stiffer than another, a descent crawls along a curved valley, while
+    Newton's steps, none refused, leave it and come back lower down.
+    """
+    point = bold = objective.at(tilt, np.inf)
+    with np.errstate(all="ignore"):
+        for _ in range(BOLD_STEPS):
+            bold = objective.propose(bold, np.zeros(len(tilt)))[0]
+            lower = np.flatnonzero(bold.value < point.value)
+            put(point, lower, take(bold, lower))
+    return minimise(objective, point)
+
+
+def hold_harder(problem: Problem, objective: Entropic, solution: Solution, seed: int) -> None:
+    """Where the counts tore p off the exact constraints, start again from a point on them."""
+    rows = np.flatnonzero(~(solution.measured(problem).feasible & solution.converged))
+    if not len(rows):
+        return
+    part, objective = take((problem, objective), rows)
+    held, *others = objective.terms
+    objective = objective._replace(terms=(held._replace(limit=held.limit * HARDER), *others))
+    found = solve_exact(part, seed)
+    exact_alone = take(found, np.arange(len(rows)))
+    point, converged = unstick(objective, found.tilt)
+    found = found._replace(p=point.p, tilt=point.tilt, converged=converged)
+    take_up_give(objective, found, np.arange(len(rows)))
+    # An empty region leaves no compromise worth having, and the exact channels are not to blame.
+    lost = np.flatnonzero(~found.measured(part).feasible)
+    put((found.p, found.tilt), lost, take((exact_alone.p, exact_alone.tilt), lost))
+    found.converged[lost] = False
+    put(
+        (solution.p, solution.tilt, solution.converged),
+        rows,
+        (found.p, found.tilt, found.converged),
+    )
+    solution.optimal[rows] = False
 
 
 def take_up_give(objective: Entropic, solution: Solution, rows: Array) -> None:

@@ -9,10 +9,12 @@ from umaxent.core.batch import Array, put, take
 from umaxent.core.boundary import take_limits
 from umaxent.core.dual import solve_dual, solve_large_dual
 from umaxent.core.family import Family, centre
+from umaxent.core.free import STUBBORN_STATES
 from umaxent.core.model import Model, model_of, solution_of
 from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic, Point
 from umaxent.core.problem import Problem, Solution
+from umaxent.core.quasi_newton import Preconditioner
 from umaxent.core.reduce import CHANNEL_RANK
 from umaxent.core.rows import Dense, stack_rows
 from umaxent.core.search import leap, search
@@ -22,6 +24,8 @@ from umaxent.core.terms import Squares, Term
 IN_SPAN = 1e-6
 # A point that misses the signals by less than this is mended from where it is.
 NEAR_MISS = 1e-3
+# A signal rarer than this part of an even share is preconditioned as if it were not.
+LEAST_SHARE = 1e-8
 
 
 def solve_exact(problem: Problem, seed: int) -> Solution:
@@ -36,23 +40,36 @@ def solve_exact(problem: Problem, seed: int) -> Solution:
         point = solve_dual(family, model.log_prior)[0]
         solution = Solution.of(point.p, point.tilt, optimal=True)
     elif problem.features is None:
-        rows, scale, _ = model.exact
-        point, ended = solve_large_dual(
-            rows,
-            np.zeros_like(scale),
-            model.log_prior,
-            lambda *_: partial(np.multiply, np.ravel(scale)),
-        )
-        solution = Solution.of(point.p, point.tilt, optimal=True).measured(problem)
-        # Infeasibility is claimed only when the dual proves it.
-        undecided = ~solution.feasible & ~ended
-        return solution._replace(feasible=solution.feasible | undecided, converged=~undecided)
+        return solve_large_program_6(problem, model, seed)
     else:
         objective = Entropic(model.family, model.log_prior, (*model.exact_terms(),))
         solution = solution_of(search(objective, model.landscape, seed), model.landscape.unique)
         if model.span is not None:
             solution.optimal[...] |= solves_program_6(model, solution, problem.prior > 0)
     return take_limits(problem, measure(problem, model, solution), family)
+
+
+def solve_large_program_6(problem: Problem, model: Model, seed: int) -> Solution:
+    """Solve through an operator by L-BFGS; if that stalls, write the channel out if it will fit."""
+    assert model.exact is not None
+    rows, probs = model.exact.rows, np.concatenate([s.values for s in problem.exact], axis=-1)
+
+    def refresh(step: int, p: Array) -> Preconditioner | None:
+        # The dual's curvature along a signal is about that signal's probability.
+        if step > 10 and step % 10:
+            return None
+        q = np.maximum(probs + rows.apply(p[None]), probs)[0]
+        return partial(np.multiply, 1 / (q + LEAST_SHARE / q.size))
+
+    point, refuted = solve_large_dual(rows, np.zeros_like(probs), model.log_prior, refresh)
+    solution = Solution.of(point.p, point.tilt, optimal=True).measured(problem)
+    # Infeasibility is claimed only when the dual proves it.
+    undecided = ~solution.feasible & ~refuted
+    operators = not all(isinstance(source.channel, np.ndarray) for source in problem.exact)
+    if undecided and operators and max(probs.size, point.p.size) <= STUBBORN_STATES:
+        dense = (s._replace(channel=stack_rows([s.channel]).columns.mT) for s in problem.exact)
+        return solve_exact(problem._replace(exact=tuple(dense)), seed)
+    return solution._replace(feasible=solution.feasible | undecided, converged=~undecided)
 
 
 def solves_program_6(model: Model, solution: Solution, support: Array) -> Array:

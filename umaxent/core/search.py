@@ -1,5 +1,6 @@
 """The search for a global optimum: restarts, spent only on the problems that need them."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -48,11 +49,13 @@ FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 25, 150, 1e3
 # A leap takes at most LEAPS steps, none longer than STRIDE in any direction. It leaves a direction
 # alone while the square of its singular value is below DOUBT times that of the residual.
 LEAPS, STRIDE, DOUBT = 20, 0.5, 1e-3
-# Random starts lift states whose prior is below exp of this.
+# Random starts lift states whose prior is below exp of this, each start by a different amount.
 LEAST_LOG_PRIOR = -20.0
 # Starts run together while their matrices have at most this many entries, which bounds the memory.
-# A later round is left out if one problem's starts exceed it, or LAST_RESORT if it has no solution.
-MAX_ENTRIES, LAST_RESORT = 2**21, 2**24
+MAX_ENTRIES = 2**21
+# A later round is left out if its starts have more than this in all, which is several seconds of
+# work; but not before LAST_RESORT if there is no solution yet.
+MAX_WORK, LAST_RESORT = 2**26, 2**28
 
 
 class Landscape(NamedTuple):
@@ -63,6 +66,7 @@ class Landscape(NamedTuple):
     surplus: Array  # independent exact constraints, less weights; from 0 up, roots are isolated
     sampled: bool = False  # there are counts
     weakness: Array | float = 1.0  # how much stiffer a start must be to feel the data as usual
+    far: bool = False  # the objective is a likelihood, whose best optimum can be far from the prior
 
 
 def search(
@@ -76,27 +80,45 @@ def search(
     rng = np.random.default_rng(seed)
     entries = n_states + n_entries(objective) // max(n, 1)
     optima, pending = Optima.empty(n, n_places(n_states), n_states), np.arange(n)
+    lopsided = shortfall(objective.log_prior).any(axis=-1)
+    landscape = landscape._replace(
+        convex=landscape.convex & ~lopsided, unique=landscape.unique & ~lopsided
+    )
     for stage, starts in enumerate(ROUNDS[:rounds]):
         count = len(starts.spread)
-        together = MAX_ENTRIES // (count * entries)
-        if stage and not together:
+        last_round = starts is ROUNDS[-1]
+        if stage and landscape.far:
+            starts = Round(2 * starts.spread**1.5, 30 * starts.stiffness)
+        if stage and count * entries > MAX_WORK:
             pending = pending[~optima.valid[pending, 0] & (count * entries <= LAST_RESORT)]
         if not len(pending):
             break
         # Starts come in opposite pairs, which cover the directions more evenly.
-        noise = rng.standard_normal((count // 2 + 1, n_states)).repeat(2, axis=0)
+        noise = rng.standard_normal((count // 2 + 1, n_states)).repeat(2, axis=0)[-count:]
         noise[::2] *= -1
-        for first in range(0, len(pending), max(together, 1)):
-            rows = pending[first : first + max(together, 1)]
-            wanted = np.ones((len(rows), count), dtype=bool)
-            if stage == 0:
-                lopsided = shortfall(objective.log_prior[rows]).any(axis=-1)
-                wanted[landscape.unique[rows] & ~lopsided, 1:] = False
+        wanted = np.ones((n, count), dtype=bool)
+        wanted[landscape.unique & (stage == 0), 1:] = False
+        at_once = max(MAX_ENTRIES // entries, 1)
+        for rows, some in product(
+            pieces(pending, at_once // count), pieces(np.arange(count), at_once)
+        ):
+            if not (mask := wanted[rows][:, some]).any():
+                continue
             with np.errstate(all="ignore"):
-                ends = explore(objective, landscape, rows, wanted, noise[-count:], starts)
-            put(optima, rows, distinct(join(take(optima, rows), ends) if stage else ends))
-        pending = pending[~settled(optima, landscape, stage)[pending]]
+                part = (
+                    take((objective, landscape), rows) if len(rows) < n else (objective, landscape)
+                )
+                ends = explore(*part, mask, noise[some], take(starts, some), last_round)
+            put(
+                optima, rows, distinct(join(take(optima, rows), ends) if stage or some[0] else ends)
+            )
+        done = settled(optima, landscape, stage) & ~(lopsided & (stage == 0))
+        pending = pending[~done[pending]]
     return optima
+
+
+def pieces(indices: Array, size: int) -> list[Array]:
+    return [indices[first : first + max(size, 1)] for first in range(0, len(indices), max(size, 1))]
 
 
 def settled(found: Optima, landscape: Landscape, stage: int) -> Array:
@@ -121,21 +143,21 @@ def settled(found: Optima, landscape: Landscape, stage: int) -> Array:
 def explore(
     objective: Entropic,
     landscape: Landscape,
-    problems: Array,
     wanted: Array,
     noise: Array,
     starts: Round,
+    last_round: bool,
 ) -> Optima:
-    """Run the starts marked in `wanted`, a row for each of `problems`; return where each ends."""
+    """Run the starts marked in `wanted`, a row for each problem; return where each ends."""
     ends = Optima.empty(len(wanted), *noise.shape)
     problem, start = np.nonzero(wanted)
-    objective, landscape = take((objective, landscape), problems[problem])
+    objective, landscape = take((objective, landscape), problem)
     isolated, softened = landscape.surplus >= 0, np.full(len(start), SOFTENED) * landscape.weakness
     spread, stiffness = take(starts, start)
     tilt = objective.family.project(noise[start])
     size = np.sqrt(np.vecdot(tilt, tilt) / tilt.shape[-1])
     tilt *= np.where(size > 0, spread / size, 0)[:, None]
-    if (lift := shortfall(objective.log_prior) * (spread > 0)[:, None]).any():
+    if (lift := shortfall(objective.log_prior) * spread[:, None]).any():
         tilt += objective.family.project(lift)
     # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.
     stiffness = np.where(isolated | (stiffness < RIGID), stiffness * landscape.weakness, softened)
@@ -172,7 +194,7 @@ def explore(
             again = through_interior(part)
         else:
             again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], softened[rows]))
-        last = np.where(landscape.unique[rows] | (starts is ROUNDS[-1]), LAST_STEPS, 2 * MORE_STEPS)
+        last = np.where(landscape.unique[rows] | last_round, LAST_STEPS, 2 * MORE_STEPS)
         leading = start == ends.score.argmin(axis=1)[problem]
         budget = np.where(leading[rows], last, MORE_STEPS)
         put((point, converged), rows, minimise(part, again, max_steps=budget))
@@ -184,8 +206,8 @@ def explore(
 
 
 def shortfall(log_prior: Array) -> Array:
-    """Return how far the prior lies below the level from which a state can still feel the data."""
-    return np.where(log_prior > -np.inf, np.maximum(LEAST_LOG_PRIOR - log_prior, 0), 0)
+    """Return the depth of each state whose prior is too low for it to feel the data, else 0."""
+    return np.where((log_prior > -np.inf) & (log_prior < LEAST_LOG_PRIOR), -log_prior, 0)
 
 
 def through_interior(objective: Entropic) -> Point:

@@ -28,6 +28,8 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 def plot(fit: Fit, level: float) -> Figure:
     findings.check_level(level)
     inputs, p = fit.inputs, fit.solution.p[:PROBLEMS]
+    if not len(p):
+        raise ValueError("this batch is empty, so there is nothing to plot")
     warnings = findings.warnings_of(fit, PATIENT)
     ends: Array | Missing = Missing("a batch")
     if not inputs.shape:

@@ -123,7 +123,13 @@ def simple(chunk: Chunk, peaks: Points, top: Points, cutoff: float) -> Array:
     small = np.linalg.eigvalsh(information + family.idle * 1e9)[:, 0] * SMALL**2 > cutoff
     ratios = (np.exp(peaks.log_p) + TINY) / (p[peaks.owner] + TINY)
     strays = (np.abs(np.log(ratios)) > SMALL).any(axis=1)
-    return small & (np.bincount(peaks.owner, strays) == 0)
+    # With no more signals than weights, a second maximum is as good as the first, and not rare.
+    surplus = sum(source.values.shape[-1] - 1 for source in chunk.problem.sampled) > family.rank
+    return (
+        small
+        & (surplus | chunk.likelihood.model.landscape.convex)
+        & (np.bincount(peaks.owner, strays) == 0)
+    )
 
 
 def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:

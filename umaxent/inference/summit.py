@@ -70,7 +70,9 @@ def accuracy(n_states: int) -> float:
 
 def vanished(p: Array, size: Array) -> Array:
     """Mark the zeros of a maximum: far less than a count, or than a standard error."""
-    return p < np.maximum(0.01 / size, 1e-4 / np.sqrt(size) * min(1, 100 / p.shape[-1]))
+    tiny = np.maximum(0.01 / size, 1e-4 / np.sqrt(size) * min(1, 100 / p.shape[-1]))
+    # With far more states than counts, even an equal share is far less than a count.
+    return p < np.minimum(tiny, 0.5 / p.shape[-1])
 
 
 def scattered(
@@ -90,7 +92,10 @@ def scattered(
             tilts = family.project(np.resize(tilts, (len(owner), tilts.shape[-1])))
             return tilts / np.maximum(tilts.std(axis=1, keepdims=True), 1e-9)
 
-        tilt = unit(rng.standard_normal((count, log_p.shape[-1])))
+        # Opposite pairs cover the directions more evenly.
+        noise = rng.standard_normal((count // 2 + 1, log_p.shape[-1])).repeat(2, axis=0)[:count]
+        noise[::2] *= -1
+        tilt = unit(noise)
         if aims is not None:
             tilt = unit(tilt + 2 * unit(aims))
         log_p = (
