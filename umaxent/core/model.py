@@ -105,6 +105,8 @@ def model_of(problem: Problem) -> Model:
         unique = linear | fixes_moments(span, family.basis)
         landscape = Landscape(linear, unique, span.rank(CHANNEL_RANK) - family.rank)
     matrix, tolerance = well_scaled(span)
+    # A leap lands on an isolated root exactly, so a near miss need not be given the same benefit.
+    tolerance[landscape.surplus >= 0] /= 10
     return Model(family, log_prior, Constraint(Dense(matrix), 1.0, tolerance), span, landscape)
 
 
