@@ -33,6 +33,8 @@ def ipopt(case: Case) -> Callable[[int, np.random.Generator], list[np.ndarray]]:
     """
     basis = _centred_basis(case.features / np.abs(case.features).max(axis=1, keepdims=True))
     rows = _centred_basis(np.vstack(case.channels)).T
+    if not basis.size:  # Every feature is constant, so the family is one point.
+        return lambda n_starts, rng: [softmax(np.zeros(len(basis)))]
     solver = _solver(*basis.shape, len(rows))
     data = np.concatenate([basis.ravel("F"), rows.ravel("F"), rows @ case.truth])
 

@@ -23,7 +23,7 @@ def progress_bar(enabled: bool) -> Iterator[None]:
         elif monotonic() >= due:
             from tqdm import tqdm
 
-            bar = tqdm(desc="umaxent: solving", unit=" steps", leave=False)
+            bar = tqdm(desc="umaxent: solving", unit=" steps", leave=False, mininterval=2)
 
     token = listener.set(step if enabled else None)
     try:
