@@ -27,7 +27,7 @@ test-browser: $(call needs,browser)
 animation: $(call needs,browser)
 	$(BIN)python tests/browser/record_animation.py
 
-# About half an hour, on an idle machine. maxentropy names a dependency that no longer installs.
+# About twenty minutes, on an idle machine. maxentropy names a dependency that no longer installs.
 bench: $(call needs,bench)
 	$(BIN)python -m pip install --quiet --no-deps maxentropy==0.3.0
 	$(BIN)python -m benchmarks.exact

@@ -152,7 +152,7 @@ def nigeria(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*", default=[*DATA, "noise"], help=f"of {[*DATA, 'noise']}")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=2305)
     parser.add_argument("--nigeria", help="the randomized-response survey, as CSV")
     arguments = parser.parse_args()
     if arguments.nigeria:

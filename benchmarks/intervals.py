@@ -195,6 +195,6 @@ def speed(rng) -> None:
 
 
 if __name__ == "__main__":
-    generator = np.random.default_rng(int(sys.argv[1]) if len(sys.argv) > 1 else 2027)
+    generator = np.random.default_rng(int(sys.argv[1]) if len(sys.argv) > 1 else 2305)
     speed(generator)
     coverage(generator)

@@ -47,11 +47,17 @@ def million_states(rng, n_qubits=20):
         return softmax(found.x @ features)
 
     ours, fit = timed(lambda: um.solve(um.Observed(channel, counts=counts), features), repeats=2)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     theirs, p = timed(by_scipy, repeats=2)
     print(f"2^20 states: {ours:.2f} s against {theirs:.2f} s")
+    return ours, theirs, error(fit.p, truth), error(p, truth)
+
+
+def several_millions(rng):
+    """SciPy's number of steps varies much from problem to problem, so add up over five."""
+    ours, theirs, our_error, their_error = np.sum([million_states(rng) for _ in range(5)], axis=0)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     report("2^20 states: speed against SciPy L-BFGS-B", theirs / ours, at_least=1)
-    report("2^20 states: error / SciPy's", error(fit.p, truth) / error(p, truth))
+    report("2^20 states: error / SciPy's", our_error / their_error)
     report("2^20 states: peak memory of the process, GB", peak, at_most=1.5)
 
 
@@ -91,7 +97,7 @@ def ghz(path):
 
 if __name__ == "__main__":
     generator = np.random.default_rng(2305)
-    million_states(generator)
+    several_millions(generator)
     banded(generator)
     if len(sys.argv) > 1:
         ghz(sys.argv[1])
