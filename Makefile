@@ -36,7 +36,7 @@ bench: $(call needs,bench)
 		$(BIN)python -m benchmarks.$$name || exit; done
 
 lab: $(call needs,notebooks)
-	$(BIN)jupyter lab notebooks
+	$(BIN)jupyter lab notebooks $(if $(filter 0,$(shell id -u)),--allow-root)
 
 $(VENV)/has-%: pyproject.toml environment.yml
 	test -x $(BIN)python || $(PYTHON) -m venv $(VENV)

@@ -62,12 +62,13 @@ def scipy_profile(counts, channel, targets, *, features=None, tables=(), starts=
     limit = min(map(deviance, points)) + chi2.ppf(level, 1)
     points = [x for x in points if deviance(x) <= limit]
     inside = [{"type": "ineq", "fun": lambda x: (limit - deviance(x)) / size**0.5}, *equal]
-    ends = [
-        solve(lambda x, u=sign * target: u @ unpack(x)[0], x, constraints=inside).x
-        for target in targets
-        for sign in (1, -1)
-        for x in points
-    ]
+    ends = []
+    for aim in (*targets, *-targets):
+        for x in points:
+            # SLSQP can stop early beside a bound, so it is started again from where it stopped.
+            for _ in range(3):
+                x = solve(lambda x, aim=aim: aim @ unpack(x)[0], x, constraints=inside).x
+                ends.append(x)
     found = [x for x in points + ends if deviance(x) <= limit + 1e-4 and np.allclose(sums(x), 0)]
     values = np.array([targets @ unpack(x)[0] for x in found])
     return np.stack([values.min(axis=0), values.max(axis=0)], axis=-1)
