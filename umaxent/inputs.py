@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from umaxent import checks
-from umaxent.core.batch import Array
+from umaxent.core.batch import Array, join
 from umaxent.core.model import ENTRIES
 from umaxent.core.problem import Problem, Source
 from umaxent.features import as_features
@@ -76,13 +76,11 @@ class Inputs(NamedTuple):
         size = max(1, CHUNK_ENTRIES // (n_rows * n_states))
         if any(checks.is_operator(matrix) for matrix in matrices):
             size = 1
-        parts: list[Any] = []
+        parts = []
         for start in range(0, max(n, 1), size):
             rows = np.arange(start, min(start + size, n))
             parts.append(function(self.problem(rows), *(extra[rows] for extra in extras)))
-        if isinstance(parts[0], tuple):
-            return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))  # type: ignore[return-value]
-        return np.concatenate(parts)  # type: ignore[return-value]
+        return join(parts)
 
     def flat(self, vectors: Array) -> Array:
         """Broadcast vectors to the batch, one row for each problem."""

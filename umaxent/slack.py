@@ -12,13 +12,13 @@ import numpy as np
 from umaxent.core.batch import Array, put, take
 from umaxent.core.counts import deviance
 from umaxent.core.dual import solve_dual
-from umaxent.core.family import whiten
+from umaxent.core.family import centre_rows, whiten
 from umaxent.core.model import ENTRIES
 from umaxent.core.objective import RIGID
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import log_linear
 from umaxent.core.rows import Identity
-from umaxent.core.terms import EDGE, LEAST_SIGNAL, Curvature, Region, Term
+from umaxent.core.terms import EDGE, LEAST_SIGNAL, Curvature, Region
 
 # The divergence is computed to about this accuracy, so a smaller slack cannot be told from none.
 LEAST_SLACK = 1e-12
@@ -32,7 +32,7 @@ class Detour(NamedTuple):
 
     def projection(self, p: Array) -> tuple[Array, Array]:
         """Return M(p), and log(p / M(p))."""
-        gaps = self.basis - np.matvec(self.basis, p)[..., None]
+        gaps = centre_rows(self.basis, p)
         nearest = solve_dual(np.nan_to_num(gaps), self.log_prior)[0].p
         return nearest, np.log(np.maximum(p, LEAST_SIGNAL) / np.maximum(nearest, LEAST_SIGNAL))
 
@@ -43,7 +43,7 @@ class Detour(NamedTuple):
     def expand(self, q: Array, weight: Array, multiplier: Array) -> tuple[Array, Curvature]:
         nearest, log_ratio = self.projection(q)
         # A move within the family costs nothing, since the projection follows it.
-        along = whiten(self.basis - np.matvec(self.basis, nearest)[..., None], nearest)
+        along = whiten(centre_rows(self.basis, nearest), nearest)
         spikes = tuple((-weight, row) for row in along.swapaxes(0, 1))
         return weight * log_ratio, Curvature(weight / np.maximum(q, LEAST_SIGNAL), spikes)
 
@@ -73,8 +73,7 @@ def solve_with_slack(
         return solution
     problem, detour, features = take((problem, detour, np.concatenate(parts, axis=1)), rows)
     radius = np.full(len(rows), np.sqrt(2 * max(slack, LEAST_SLACK)) * (1 - 10 * EDGE))
-    limit, zoom = np.full(len(rows), RIGID), np.maximum(1, 0.01 / radius)
-    leash = Term(Identity(n_states), Region(detour, radius), limit, zoom)
+    leash = Region(detour, radius).term(Identity(n_states), np.full(len(rows), RIGID))
     found = run(problem._replace(features=features, leash=leash))
     excess = np.maximum(detour.value(found.p) - slack, 0)
     found = found.judged(np.maximum(found.residual, excess), found.feasible & (excess <= 1e-9))

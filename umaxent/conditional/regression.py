@@ -77,7 +77,7 @@ class Regression:
             max_iterations=int(min(steps, self.max_steps)),
             memory=MEMORY,
         )
-        return last[0] if end.converged else self.model.evaluate(end.x), end.converged
+        return last[0], end.converged
 
     def run(self, rng: np.random.Generator) -> Result:
         model, labels = self.model, self.model.labels

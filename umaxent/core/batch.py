@@ -3,6 +3,7 @@
 Anything in a batch that is not an array, such as an operator, is shared by all of its problems.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -25,6 +26,17 @@ def take(batch: T, rows: Any) -> T:
     if isinstance(batch, tuple):
         return tuple.__new__(type(batch), [take(part, rows) for part in batch])
     return batch
+
+
+def join(parts: Sequence[T], axis: int = 0) -> T:
+    """Join batches of arrays end to end."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, tuple):
+        fields = zip(*cast(Any, parts), strict=True)
+        return tuple.__new__(type(first), [join(field, axis) for field in fields])
+    return cast(T, np.concatenate(cast(Any, parts), axis=axis))
 
 
 def n_entries(batch: Any) -> int:

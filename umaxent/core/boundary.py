@@ -3,7 +3,7 @@
 import numpy as np
 
 from umaxent.core.batch import Array, take
-from umaxent.core.family import Family, LogLinear, centre
+from umaxent.core.family import Family, LogLinear, centre, even_on
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import span_of
 from umaxent.core.wide import Wide
@@ -58,6 +58,6 @@ def receding(basis: Array, tilt: Array, kept: Array, support: Array) -> Array:
     seen = visible.left * (visible.sizes > FLAT)[:, None]
     weights = np.matvec(whole, tilt)
     unseen = weights - np.matvec(seen, np.vecmat(weights, seen))
-    slope = centre(np.vecmat(unseen, whole), kept / kept.sum(axis=-1, keepdims=True)) * support
+    slope = centre(np.vecmat(unseen, whole), even_on(kept)) * support
     # If some state rises, the kept states are not a face of the family, and there is no such limit.
     return (slope < -FLAT) & (slope.max(axis=-1, keepdims=True) < FLAT)

@@ -23,6 +23,7 @@ BESIDE_EXACT = 1e-4 * RIGID
 RIVAL = 3.0
 # How much stiffer exact constraints become where the counts have prevailed over them.
 HARDER = 1e3
+# Unguarded steps need about this many to leave a curved valley and come back to it.
 BOLD_STEPS = 40
 # A fit has settled if a hundred more steps add less than this to its log-likelihood.
 SETTLED = 0.01
@@ -110,8 +111,7 @@ def solve_region(problem: Problem, statistic: Statistic, cutoff: float, seed: in
         region = Region(misfit, np.sqrt(cutoff / size) * (1 - EDGE))
         # The multiplier grows as the root of the sample size, and the weight must stay ahead of it.
         limit = RIGID * np.maximum(1, np.sqrt(size) / 100)
-        term = Term(rows, region, limit, zoom=np.maximum(1, 0.01 / region.radius))
-        found = optimise(problem, model_of(problem), term, np.inf, seed)
+        found = optimise(problem, model_of(problem), region.term(rows, limit), np.inf, seed)
         # Any feasible point is an answer, if not a proved one.
         found.converged[...] = True
         put(solution, outside, within_region(found, statistic, cutoff))
@@ -216,10 +216,9 @@ def hold_harder(problem: Problem, objective: Entropic, solution: Solution, seed:
     part, objective = take((problem, objective), rows)
     held, *others = objective.terms
     objective = objective._replace(terms=(held._replace(limit=held.limit * HARDER), *others))
-    found = solve_exact(part, seed)
-    exact_alone = take(found, np.arange(len(rows)))
-    point, converged = unstick(objective, found.tilt)
-    found = found._replace(p=point.p, tilt=point.tilt, converged=converged)
+    exact_alone = solve_exact(part, seed)
+    point, converged = unstick(objective, exact_alone.tilt)
+    found = exact_alone._replace(p=point.p, tilt=point.tilt, converged=converged)
     take_up_give(objective, found, np.arange(len(rows)))
     # An empty region leaves no compromise worth having, and the exact channels are not to blame.
     lost = np.flatnonzero(~found.measured(part).feasible)

@@ -97,14 +97,12 @@ def solve_large_dual(
         last[:] = [DualPoint(value, log_total, x[None], tilt, p)]
         return value.item(), (rows.apply(p) - target)[0] * (value > floor)
 
-    found = quasi_newton.minimise(
+    quasi_newton.minimise(
         function,
         np.zeros(target.shape[-1]),
         lambda step, x: refresh(step, last[0].p[0]),
         tolerance=LEAST_PROMISE,
         max_iterations=MAX_ITERATIONS,
     )
-    if not np.array_equal(found.x, last[0].x[0]):
-        function(found.x)
     (point,) = last
     return point._replace(tilt=point.tilt - point.log_total), point.value <= floor

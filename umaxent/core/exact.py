@@ -8,7 +8,7 @@ import numpy as np
 from umaxent.core.batch import Array, put, take
 from umaxent.core.boundary import take_limits
 from umaxent.core.dual import solve_dual, solve_large_dual
-from umaxent.core.family import Family, centre
+from umaxent.core.family import Family, centre, even_on
 from umaxent.core.free import STUBBORN_STATES
 from umaxent.core.model import Model, model_of, solution_of
 from umaxent.core.newton import minimise
@@ -76,7 +76,7 @@ def solves_program_6(model: Model, solution: Solution, support: Array) -> Array:
     """Say where the tilt is a combination of channel rows, so that no distribution does better."""
     assert model.span is not None
     directions = model.span.leading(CHANNEL_RANK)
-    tilt = centre(solution.tilt, support / support.sum(axis=-1, keepdims=True)) * support
+    tilt = centre(solution.tilt, even_on(support)) * support
     beside = tilt - np.vecmat(np.matvec(directions, tilt), directions)
     return np.abs(beside).max(axis=-1) < IN_SPAN
 

@@ -47,6 +47,16 @@ def centre(values: Array, p: Array) -> Array:
     return values - np.vecdot(values, p)[..., None]
 
 
+def centre_rows(rows: Array, p: Array) -> Array:
+    """Subtract from each of `rows`, of shape (n, k, n_states), its mean under p."""
+    return rows - np.matvec(rows, p)[..., None]
+
+
+def even_on(support: Array) -> Array:
+    """Return the uniform distribution on the states where `support` is true."""
+    return support / np.add.reduce(support, axis=-1, keepdims=True)
+
+
 def within_reach(change: Array, log_p: Array) -> Array:
     """Return the fraction, of shape (n, 1), of a change in log p that one step may take."""
     stretch = np.abs(change) / (REACH - REACH_PER_DEPTH * np.maximum(log_p, -MAX_DEPTH))
@@ -124,7 +134,7 @@ class LogLinear(NamedTuple):
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
-        centred = self.basis - np.matvec(self.basis, p)[..., None]
+        centred = centre_rows(self.basis, p)
         faint = np.flatnonzero(np.minimum.reduce(p, axis=-1) < FAINT / p.shape[-1])
         if len(faint):
             centred[faint] = whiten(centred[faint], p[faint])
@@ -141,7 +151,7 @@ class LogLinear(NamedTuple):
     def quadratic(
         self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
     ) -> tuple[Array, Array]:
-        centred = self.basis - np.matvec(self.basis, p)[..., None]
+        centred = centre_rows(self.basis, p)
         return local_model(centred, p, gradient, diagonal, curvatures)
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from umaxent.core.batch import Array, take
+from umaxent.core.family import centre_rows
 from umaxent.core.model import fixes_moments, model_of
 from umaxent.core.problem import Problem
 from umaxent.core.reduce import CHANNEL_RANK, span_of
@@ -61,7 +62,7 @@ def jacobian_rank(seen: Array, free: Array, p: Array) -> Array:
     """Return the rank of the signals' derivative within the family, in the Fisher metric."""
 
     def orthonormal(rows: Array) -> Array:
-        whitened = (rows - np.matvec(rows, p)[..., None]) * np.sqrt(p)[:, None]
+        whitened = centre_rows(rows, p) * np.sqrt(p)[:, None]
         _, sizes, directions = np.linalg.svd(whitened, full_matrices=False)
         return directions * (sizes > CHANNEL_RANK)[..., None]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from umaxent.core.batch import Array, put, take
+from umaxent.core.batch import Array, join, put, take
 from umaxent.core.boundary import take_limits
 from umaxent.core.dual import solve_dual, solve_large_dual
 from umaxent.core.problem import Problem, Solution, Source
@@ -20,14 +20,9 @@ WELL_POSED = 100.0
 def match_moments(problem: Problem, moments: Array) -> Solution:
     """Solve for `moments` of shape (n, n_features). Only the features and the prior are used."""
     features = problem.features
-    if not isinstance(features, np.ndarray) or features[:1].size > MANY_ENTRIES:
-        solved = [match_many(*take((problem, moments), [row])) for row in range(len(moments))]
-        if solved:
-            return (
-                solved[0]
-                if len(solved) == 1
-                else Solution(*map(np.concatenate, zip(*solved, strict=True)))
-            )
+    many = not isinstance(features, np.ndarray) or features[:1].size > MANY_ENTRIES
+    if many and len(moments):
+        return join([match_many(*take((problem, moments), [row])) for row in range(len(moments))])
     return match_few(problem, moments)
 
 

@@ -51,10 +51,6 @@ def n_places(n_states: int) -> int:
     return min(MAX_OPTIMA, max(2, MAX_KEPT // n_states))
 
 
-def join(a: Optima, b: Optima) -> Optima:
-    return Optima(*(np.concatenate(pair, axis=1) for pair in zip(a, b, strict=True)))
-
-
 def distinct(ends: Optima) -> Optima:
     """Sort end points, join those that coincide, and drop failures unless nothing is better."""
     n, _, n_states = ends.p.shape

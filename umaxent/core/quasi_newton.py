@@ -46,7 +46,8 @@ def minimise(
     ----------
     function
         Maps `x` to its value and a new array of the gradient, shaped as `x`. The value may be inf
-        or NaN at a bad trial point, and the gradient is then ignored.
+        or NaN at a bad trial point, and the gradient is then ignored. Its last call is at the `x`
+        returned, so a caller may keep what that call computed.
     start
         An array of any shape, at which the value is finite.
     refresh
@@ -85,10 +86,10 @@ def minimise(
             break
         found = _line_search(function, x, value, direction, slope) if slope < 0 else None
         if found is None:
+            value, gradient = function(x)
             if not history:
                 break
             history.clear()
-            value, gradient = function(x)
             continue
         step, change = found[0] - x, found[2] - gradient
         history.append((step, change, float(np.vdot(step, change))))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import LogLinear, centre
+from umaxent.core.family import LogLinear, centre, even_on
 
 # A combination of features, each scaled to a range of 1, that is smaller than this is rounding.
 FEATURE_RANK = 1e-11
@@ -37,7 +37,7 @@ class Span(NamedTuple):
 
 def span_of(rows: Array, support: Array) -> Span:
     """Decompose `rows` (n, m, n_states) over the states where `support` (n, n_states) is true."""
-    even = support / np.add.reduce(support, axis=-1, keepdims=True)
+    even = even_on(support)
     mean = np.matvec(rows, even)
     centred = (rows - mean[..., None]) * support[:, None]
     # LAPACK is much faster on tall matrices than on wide ones.
@@ -68,7 +68,7 @@ def feature_weights(features: Array, support: Array, tilt: Array) -> Array:
     scaled, scale = unit_range(features, support)
     span = span_of(scaled, support)
     kept = span.sizes > FEATURE_RANK
-    along = np.matvec(span.directions, centre(tilt, support / support.sum(-1, keepdims=True)))
+    along = np.matvec(span.directions, centre(tilt, even_on(support)))
     weights = np.matvec(span.left, along / np.where(kept, span.sizes, np.inf)) / scale
     # That has the least norm in scaled units. Where features are redundant the user's units differ.
     ranks = kept.sum(-1)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, n_entries, put, take
-from umaxent.core.family import LogLinear, normalise, within_reach
+from umaxent.core.batch import Array, join, n_entries, put, take
+from umaxent.core.family import LogLinear, centre_rows, normalise, within_reach
 from umaxent.core.free import STUBBORN_STATES, Free, Interior
 from umaxent.core.newton import CONVERGED, minimise
 from umaxent.core.objective import RIGID, SOFT, Entropic, Point
-from umaxent.core.optima import UNFINISHED, Optima, distinct, join, judge, n_places
+from umaxent.core.optima import UNFINISHED, Optima, distinct, judge, n_places
 from umaxent.core.rows import Identity
 from umaxent.core.terms import Deviance, Term
 
@@ -110,7 +110,9 @@ def search(
                 )
                 ends = explore(*part, mask, noise[some], take(starts, some), last_round)
             put(
-                optima, rows, distinct(join(take(optima, rows), ends) if stage or some[0] else ends)
+                optima,
+                rows,
+                distinct(join([take(optima, rows), ends], axis=1) if stage or some[0] else ends),
             )
         done = settled(optima, landscape, stage) & ~(lopsided & (stage == 0))
         pending = pending[~done[pending]]
@@ -237,7 +239,7 @@ def leap(objective: Entropic, tilt: Array) -> Point:
     for _ in range(LEAPS):
         rows, basis, log_prior = take((term.rows, family.basis, objective.log_prior), active)
         p, log_total = normalise(log_prior, tilt[active])
-        centred = basis - np.matvec(basis, p)[..., None]
+        centred = centre_rows(basis, p)
         # The normal equations would square a condition number that can be 1e9.
         jacobian, residual = rows.apply_each(centred * p[:, None]), rows.apply(p)
         axes, sizes, signals = np.linalg.svd(jacobian, full_matrices=False)

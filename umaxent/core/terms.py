@@ -14,6 +14,8 @@ from umaxent.core.rows import Rows
 EDGE = 1e-7
 # A weak channel's multiplier can hold a point this far outside the edge, until that is taken up.
 GIVE = 1e-3
+# Steps are measured against a region's radius once it is smaller than this.
+SMALL_RADIUS = 0.01
 # Keeps the curvature finite for a signal whose probability is zero.
 LEAST_SIGNAL = 1e-100
 
@@ -122,6 +124,9 @@ class Region(NamedTuple):
         spikes = [(lagrange * size, spike) for size, spike in curvature.spikes]
         spikes.append((weight - lagrange, slope / distance))
         return weight * outside * slope, Curvature(lagrange * curvature.diagonal, tuple(spikes))
+
+    def term(self, rows: Rows, limit: Array) -> "Term":
+        return Term(rows, self, limit, zoom=np.maximum(1, SMALL_RADIUS / self.radius))
 
     def met(self, q: Array) -> Array:
         return self.distance(q) <= self.radius * (1 + GIVE)

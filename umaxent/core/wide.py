@@ -180,8 +180,6 @@ def descend(
         tolerance=max(tolerance, ROUNDING * weight.item()),
         memory=30,
     )
-    if found.value != last[0].value[0]:
-        function(found.x)
     return last[0], np.array([found.converged])
 
 

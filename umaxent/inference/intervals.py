@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent import checks
-from umaxent.core.batch import Array, take
+from umaxent.core.batch import Array, join, take
 from umaxent.core.family import LogLinear
 from umaxent.core.newton import minimise
 from umaxent.fit import Fit
@@ -22,7 +22,7 @@ from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
 from umaxent.inference.rectify import rectified
 from umaxent.inference.steps import TINY, Chart
-from umaxent.inference.summit import Points, join
+from umaxent.inference.summit import Points
 
 # The most states that get an interval each in one call, without features and with them.
 MAX_FREE, MAX_CURVED = 256, 1024

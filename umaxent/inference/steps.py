@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import Family, LogLinear, centre, local_model, whiten
+from umaxent.core.family import Family, LogLinear, centre, centre_rows, local_model, whiten
 from umaxent.core.free import Free, respond
 from umaxent.core.rows import Rows
 from umaxent.core.terms import Curvature
@@ -30,7 +30,7 @@ class Chart(NamedTuple):
         if isinstance(family, Wide):
             return cls(family, p, None)
         basis = family.basis if isinstance(family, LogLinear) else np.eye(p.shape[-1])
-        centred = basis - np.matvec(basis, p)[..., None]
+        centred = centre_rows(basis, p)
         return cls(family, p, whiten(centred, p) if whitened else centred)
 
     def hessian(self, diagonal: Array, curvatures: Any) -> Array:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from umaxent.core.batch import Array, take
+from umaxent.core.batch import Array, join, take
 from umaxent.core.family import normalise
 from umaxent.core.newton import minimise
 from umaxent.core.problem import Problem, log
@@ -37,15 +37,6 @@ class Points(NamedTuple):
 
 # Each fit's maxima, which the test of fit, the standard errors and the intervals all need.
 FOUND: WeakKeyDictionary[Fit, dict[tuple[bool, int], Points]] = WeakKeyDictionary()
-
-
-def join(parts: list[Any]) -> Any:
-    """Join batches end to end."""
-    if len(parts) == 1:
-        return parts[0]
-    if isinstance(parts[0], tuple):
-        return tuple.__new__(type(parts[0]), [join(list(x)) for x in zip(*parts, strict=True)])
-    return np.concatenate(parts)
 
 
 def in_groups(
