@@ -6,17 +6,17 @@ from examples import random_problem, sample
 from numpy.testing import assert_allclose
 
 import umaxent as um
-from umaxent.core import counts
 from umaxent.core.family import centre
 from umaxent.core.free import respond
-from umaxent.core.newton import solve_linear
+from umaxent.core.linear import solve_linear
 from umaxent.core.objective import Entropic
 from umaxent.core.reduce import log_linear
 from umaxent.core.rows import Dense, Identity
 from umaxent.core.terms import Curvature, Region, Term
 from umaxent.core.wide import Wide
 from umaxent.inputs import gather
-from umaxent.slack import Detour
+from umaxent.programs.slack import Detour
+from umaxent.programs.statistics import chi_squared, deviance
 
 CHANNEL, FEATURES, TRUTH = random_problem(0)
 SEEN = sample(CHANNEL, TRUTH, 6)
@@ -25,7 +25,7 @@ LOSSY = um.Observed(um.channels.detector(CHANNEL * np.linspace(0.2, 1, 8)), coun
 
 def term_named(name):
     problem = gather(LOSSY if name == "lost events" else SEEN, None, None).problem(np.array([0]))
-    rows, misfit, _ = (counts.chi_squared if "chi2" in name else counts.deviance)(problem)
+    rows, misfit, _ = (chi_squared if "chi2" in name else deviance)(problem)
     if name == "chi2 region":
         misfit = Region(misfit, np.array([0.01]))
     if name == "slack":

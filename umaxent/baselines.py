@@ -10,8 +10,6 @@ from umaxent import checks
 from umaxent.channels import Channel, expand
 from umaxent.core.batch import Array, put, take
 from umaxent.core.dual import solve_dual
-from umaxent.core.exact import solve_exact
-from umaxent.core.moments import match_distribution, match_moments
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import stack_rows
 from umaxent.estimate import explain_infeasible
@@ -20,6 +18,8 @@ from umaxent.fit import Fit, checked
 from umaxent.inputs import assemble, gather
 from umaxent.labels import aligned
 from umaxent.observed import Observed
+from umaxent.programs.program2 import match_distribution, match_moments
+from umaxent.programs.program7 import solve_exact
 from umaxent.table import from_entries
 
 Seen = Observed | Sequence[Observed]

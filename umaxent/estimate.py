@@ -7,20 +7,22 @@ from typing import Any, Literal
 import numpy as np
 
 from umaxent import checks
-from umaxent.core import counts
-from umaxent.core.auto import solve_auto
 from umaxent.core.batch import take
-from umaxent.core.exact import solve_exact
-from umaxent.core.moments import match_distribution
 from umaxent.core.problem import Problem, Solution
 from umaxent.fit import Fit, checked
 from umaxent.inputs import gather
 from umaxent.observed import Observed
+from umaxent.programs.auto import solve_auto
+from umaxent.programs.likelihood import solve_ml
+from umaxent.programs.program2 import match_distribution
+from umaxent.programs.program7 import solve_exact
+from umaxent.programs.regions import solve_region, within_region
+from umaxent.programs.slack import solve_with_slack
+from umaxent.programs.statistics import chi_squared, deviance, threshold
 from umaxent.progress import progress_bar
-from umaxent.slack import solve_with_slack
 
-REGIONS = {"chi2": counts.chi_squared, "g": counts.deviance}
-LIKELIHOODS = {"auto": solve_auto, "ml": counts.solve_ml}
+REGIONS = {"chi2": chi_squared, "g": deviance}
+LIKELIHOODS = {"auto": solve_auto, "ml": solve_ml}
 
 
 def solve(
@@ -121,20 +123,20 @@ def solve_by_newton(problem: Problem, *, method: str, p_value: float, seed: int)
         return solve_exact(problem, seed)
     if method in LIKELIHOODS:
         return LIKELIHOODS[method](problem, seed)
-    cutoff = counts.threshold(problem, p_value)
-    return counts.solve_region(problem, REGIONS[method](problem), cutoff, seed)
+    cutoff = threshold(problem, p_value)
+    return solve_region(problem, REGIONS[method](problem), cutoff, seed)
 
 
 def solve_by_slsqp(problem: Problem, *, method: str, p_value: float, seed: int) -> Solution:
     """Run the reference procedure on each problem, and measure what it returns as we do our own."""
-    from umaxent import slsqp
+    from umaxent.programs import slsqp
 
     if any(
         checks.is_operator(part)
         for part in (problem.features, *(s.channel for s in problem.exact + problem.sampled))
     ):
         raise ValueError('solver="slsqp" takes small dense problems only; use the default solver')
-    cutoff = counts.threshold(problem, p_value) if problem.sampled else 0.0
+    cutoff = threshold(problem, p_value) if problem.sampled else 0.0
     p, found = problem.prior.copy(), np.zeros(len(problem.prior), dtype=bool)
     for row in range(len(p)):
         exact, sampled, features, prior, *_ = take(problem, row)
@@ -145,7 +147,7 @@ def solve_by_slsqp(problem: Problem, *, method: str, p_value: float, seed: int) 
             p[row], found[row] = answer, True
     solution = Solution.of(p, problem.tilt_of(p), optimal=False).measured(problem)
     if problem.sampled:
-        solution = counts.within_region(solution, counts.chi_squared(problem), cutoff)
+        solution = within_region(solution, chi_squared(problem), cutoff)
     return solution._replace(feasible=solution.feasible & found)
 
 

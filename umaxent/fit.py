@@ -8,11 +8,11 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array
-from umaxent.core.identify import identify
 from umaxent.core.model import wide_family
 from umaxent.core.problem import Problem, Solution, log
 from umaxent.core.reduce import feature_weights
 from umaxent.inputs import Inputs
+from umaxent.programs.identify import identify
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,9 +17,9 @@ from scipy.special import entr, rel_entr
 from umaxent.channels import expand
 from umaxent.core.batch import Array, take
 from umaxent.core.dual import solve_dual
-from umaxent.core.identify import identify
+from umaxent.core.linear import solve_linear
 from umaxent.core.model import Model, model_of
-from umaxent.core.newton import ROUNDING, solve_linear
+from umaxent.core.newton import ROUNDING
 from umaxent.core.objective import Entropic
 from umaxent.core.problem import Problem
 from umaxent.core.reduce import CHANNEL_RANK, Twins, span_of
@@ -27,6 +27,7 @@ from umaxent.core.rows import Identity
 from umaxent.core.search import Landscape, search
 from umaxent.core.terms import LEAST_SIGNAL, Curvature, Term
 from umaxent.fit import Fit
+from umaxent.programs.identify import identify
 
 # The vertices are listed if their linear systems have no more entries than this in all,
 # which holds for any channel on 18 states.

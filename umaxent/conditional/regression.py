@@ -58,18 +58,12 @@ class Regression:
         """Descend to the fit's tolerance, or until there are fewer than `nats` to gain."""
         if self.cheap:
             return newton.descend(self.model, theta)
-        last: list[Point] = []
 
-        def function(theta: Array) -> tuple[float, Array]:
-            last.clear()  # Frees its probabilities before the next are made.
-            last.append(self.model.evaluate(theta))
-            return last[0].value, last[0].gradient
+        def refresh(step: int, point: Point) -> Preconditioner | None:
+            return self.model.preconditioner(point) if step in REFRESH or step % 10 == 0 else None
 
-        def refresh(step: int, theta: Array) -> Preconditioner | None:
-            return self.model.preconditioner(last[0]) if step in REFRESH or step % 10 == 0 else None
-
-        end = minimise(
-            function,
+        return minimise(
+            self.model.evaluate,
             theta,
             refresh,
             tolerance=self.model.labels.fall(nats or NO_GAIN),
@@ -77,7 +71,6 @@ class Regression:
             max_iterations=int(min(steps, self.max_steps)),
             memory=MEMORY,
         )
-        return last[0], end.converged
 
     def run(self, rng: np.random.Generator) -> Result:
         model, labels = self.model, self.model.labels

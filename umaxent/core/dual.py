@@ -12,8 +12,8 @@ import numpy as np
 from umaxent.core import quasi_newton
 from umaxent.core.batch import Array
 from umaxent.core.family import REACH, centre, normalise, within_reach
-from umaxent.core.newton import minimise, solve_linear
-from umaxent.core.progress import tick
+from umaxent.core.linear import solve_linear
+from umaxent.core.newton import minimise
 from umaxent.core.rows import Rows
 
 # Keeps the dual bounded when the constraints can be met only in the limit, or not at all.
@@ -87,22 +87,19 @@ def solve_large_dual(
     # No distribution is further from the prior than a point mass on its least likely state.
     floor = log_prior[log_prior > -np.inf].min() - 1
 
-    last: list[DualPoint] = []
-
-    def function(x: Array) -> tuple[float, Array]:
-        tick()
+    def function(x: Array) -> quasi_newton.Slope:
         tilt = rows.transpose(x[None])
         p, log_total = normalise(log_prior, tilt)
         value = np.maximum(log_total[0] - target @ x, floor)
-        last[:] = [DualPoint(value, log_total, x[None], tilt, p)]
-        return value.item(), (rows.apply(p) - target)[0] * (value > floor)
+        gradient = (rows.apply(p) - target)[0] * (value > floor)
+        point = DualPoint(value, log_total, x[None], tilt, p)
+        return quasi_newton.Slope(value.item(), gradient, point)
 
-    quasi_newton.minimise(
+    point = quasi_newton.minimise(
         function,
         np.zeros(target.shape[-1]),
-        lambda step, x: refresh(step, last[0].p[0]),
+        lambda step, slope: refresh(step, slope.point.p[0]),
         tolerance=LEAST_PROMISE,
         max_iterations=MAX_ITERATIONS,
-    )
-    (point,) = last
+    )[0].point
     return point._replace(tilt=point.tilt - point.log_total), point.value <= floor

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.newton import solve_linear
+from umaxent.core.linear import solve_downhill, solve_linear
 from umaxent.core.rows import Rows
 from umaxent.core.terms import Curvature
 
@@ -81,12 +81,6 @@ def whiten(centred: Array, p: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(covariance)) @ centred
 
 
-def solve_downhill(hessian: Array, slope: Array) -> Array:
-    """Solve Newton's system with each eigenvalue made positive, so that no saddle attracts."""
-    sizes, axes = np.linalg.eigh(np.nan_to_num(hessian))
-    return np.matvec(axes, np.vecmat(slope, axes) / np.abs(sizes))
-
-
 def local_model(
     centred: Array, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
 ) -> tuple[Array, Array]:
@@ -145,7 +139,7 @@ class LogLinear(NamedTuple):
         if len(faint):
             # Only where a faint state has negative curvature can the plain step be wrong.
             faint = faint[((p[faint] < FAINT / p.shape[-1]) & (diagonal[faint] < 0)).any(axis=-1)]
-            weights[faint] = solve_downhill(hessian[faint], slope[faint])
+            weights[faint] = solve_downhill(hessian[faint], slope[faint, None])[:, 0]
         return -np.vecmat(weights, centred)
 
     def quadratic(

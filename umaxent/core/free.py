@@ -11,7 +11,7 @@ import numpy as np
 
 from umaxent.core.batch import Array
 from umaxent.core.family import Curvatures, centre, local_model
-from umaxent.core.newton import solve_linear
+from umaxent.core.linear import solve_linear
 
 # Past this many states, conjugate gradients beat a factorisation, and need no square matrix.
 DENSE_STATES = 256

@@ -101,19 +101,3 @@ def minimise(
         return point, converged
     put(result, active, point)
     return result, converged
-
-
-def solve_linear(matrix: Array, right: Array) -> Array:
-    """Solve each system of a batch; a singular one gives NaN and leaves the others whole.
-
-    `right` holds a vector for each system, of shape (n, k), or several, of shape (n, k, m).
-    """
-    if right.ndim == 2:
-        return solve_linear(matrix, right[..., None])[..., 0]
-    try:
-        return np.linalg.solve(matrix, right)
-    except np.linalg.LinAlgError:
-        regular = np.linalg.slogdet(matrix).sign != 0
-        solution = np.full_like(right, np.nan)
-        solution[regular] = np.linalg.solve(matrix[regular], right[regular])
-        return solution

@@ -9,15 +9,13 @@ import numpy as np
 from umaxent.core import quasi_newton
 from umaxent.core.batch import Array, put
 from umaxent.core.family import Curvatures, centre, damped_diagonal, within_reach
+from umaxent.core.linear import SINGULAR, solve_downhill, whitener
 from umaxent.core.newton import ROUNDING, minimise
 from umaxent.core.objective import Entropic, Point
 from umaxent.core.optima import Optima, distinct, judge
-from umaxent.core.progress import tick
 
 # Dense features are copied this many entries at a time, which fits the processor's cache.
 BLOCK = 2**17
-# The covariance of features squares their condition number; below this it is rounding.
-RANK = 1e-13
 # The preconditioner is the covariance on a sample of this many states for each feature.
 SAMPLE = 100
 # L-BFGS stops when a step promises less than this: in earnest, and when a second fit will follow.
@@ -61,7 +59,7 @@ class Wide:
         mass /= mass.sum()
         mean = sample.features @ mass
         # A constant feature's variance is rounding, which must not be inverted.
-        return sample.covariance(mean, mass) + np.diag(RANK * mean**2)
+        return sample.covariance(mean, mass) + np.diag(SINGULAR * mean**2)
 
     def quadratic(
         self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
@@ -88,16 +86,17 @@ class Wide:
         n_states = self.features.shape[1]
         even = np.full(n_states, 1 / n_states)
         mean = self.features @ even
-        return whitener(self.covariance(mean, even), mean)
+        covariance = self.covariance(mean, even)
+        varies = np.diag(covariance) > SINGULAR * mean**2
+        axes = whitener(covariance * np.outer(varies, varies), SINGULAR * len(mean))
+        return axes[:, axes.any(axis=0)]
 
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
         slope, hessian = self.quadratic(p, gradient, damped_diagonal(p, bend, damping), curvatures)
-        inverse = np.linalg.pinv(
-            np.nan_to_num(self.axes.T @ hessian @ self.axes), 1e-15, hermitian=True
-        )
-        return -centre(np.matvec(inverse, slope @ self.axes) @ self.axes.T @ self.features, p)
+        weights = solve_downhill(self.axes.T @ hessian @ self.axes, (slope @ self.axes)[:, None])
+        return -centre(weights[:, 0] @ self.axes.T @ self.features, p)
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
         fraction = within_reach(change, log_p)
@@ -116,15 +115,6 @@ class Wide:
         even = np.full(tilts.shape[-1], 1 / tilts.shape[-1])
         visible = np.linalg.qr(self.covariance(self.features @ even, even) @ self.axes).Q
         return weights @ visible @ visible.T
-
-
-def whitener(covariance: Array, mean: Array) -> Array:
-    """Return columns that take a covariance to the identity, leaving out its null space."""
-    variance = np.diag(covariance)
-    scale = 1 / np.sqrt(np.where(variance > RANK * mean**2, variance, np.inf))
-    sizes, axes = np.linalg.eigh(covariance * np.outer(scale, scale))
-    kept = sizes > RANK * len(sizes)
-    return scale[:, None] * axes[:, kept] / np.sqrt(sizes[kept])
 
 
 def inverse(hessian: Array) -> quasi_newton.Preconditioner:
@@ -149,19 +139,15 @@ def descend(
     family, (term,) = objective.family, objective.terms
     assert isinstance(family, Wide)
     features, weight = family.features, term.limit[:, None]
-    last: list[Point] = []
 
-    def function(weights: Array) -> tuple[float, Array]:
-        tick()
-        last[:] = [
-            point := objective.at(tilt + weights @ features if weights.any() else tilt, np.inf)
-        ]
+    def function(weights: Array) -> quasi_newton.Slope:
+        point = objective.at(tilt + weights @ features if weights.any() else tilt, np.inf)
         slope = term.slope(point.signals[0])
         flow = point.p * centre(point.tilt + term.rows.transpose(slope), point.p)
-        return point.value[0], features @ flow[0]
+        return quasi_newton.Slope(point.value[0], features @ flow[0], point)
 
-    def refresh(step: int, weights: Array) -> quasi_newton.Preconditioner | None:
-        (point,) = last
+    def refresh(step: int, slope: quasi_newton.Slope) -> quasi_newton.Preconditioner | None:
+        point = slope.point
         if step and step % COSTLY_EVERY == 0:
             curvature = term.curvature(point.signals[0])
             return inverse(
@@ -173,14 +159,14 @@ def descend(
             inverse(family.rough_covariance(point.p[0]) * weight) if step in CHEAP_STEPS else None
         )
 
-    found = quasi_newton.minimise(
+    found, converged = quasi_newton.minimise(
         function,
         np.zeros(features.shape[0]),
         refresh,
         tolerance=max(tolerance, ROUNDING * weight.item()),
         memory=30,
     )
-    return last[0], np.array([found.converged])
+    return found.point, np.array([converged])
 
 
 def search_wide(objective: Entropic, size: Array, seed: int) -> Optima:

@@ -13,7 +13,7 @@ import numpy as np
 
 from umaxent.channels import Channel, expand
 from umaxent.core.batch import Array
-from umaxent.core.newton import solve_linear
+from umaxent.core.linear import solve_linear
 
 # The most numbers that a step may build for one interval, which allows a table of 4,096 states or
 # a product of 9 qubits; and for all the intervals of a call, which then takes some tens of seconds.

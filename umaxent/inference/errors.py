@@ -6,12 +6,12 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array, take
+from umaxent.core.linear import TINY
 from umaxent.core.problem import Problem
 from umaxent.fit import Fit, weights_of
 from umaxent.inference.calibration import smoothed
 from umaxent.inference.information import directions, precision
 from umaxent.inference.likelihood import Chunk, each_chunk
-from umaxent.inference.steps import TINY
 from umaxent.inference.summit import MAX_STEPS, best_of, climb, estimates, inward, summits
 
 # The largest side of a square matrix over the states.

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
+from umaxent.core.linear import TINY
 from umaxent.core.problem import Problem
 from umaxent.core.rows import Dense, Rows, stack_rows
 from umaxent.core.terms import Curvature
 from umaxent.inference.calibration import Blurred, smoothed
 from umaxent.inference.likelihood import Chunk, Detected, lossy_spans
-from umaxent.inference.steps import TINY, Chart
+from umaxent.inference.steps import Chart
 
 # A direction shows between none and all of the information that the states themselves would give
 # of it. Less than this part is rounding.

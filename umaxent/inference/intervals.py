@@ -14,6 +14,7 @@ import numpy as np
 from umaxent import checks
 from umaxent.core.batch import Array, join, take
 from umaxent.core.family import LogLinear
+from umaxent.core.linear import TINY
 from umaxent.core.newton import minimise
 from umaxent.fit import Fit
 from umaxent.inference import summit
@@ -21,7 +22,7 @@ from umaxent.inference.information import precision
 from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
 from umaxent.inference.rectify import rectified
-from umaxent.inference.steps import TINY, Chart
+from umaxent.inference.steps import Chart
 from umaxent.inference.summit import Points
 
 # The most states that get an interval each in one call, without features and with them.

@@ -8,7 +8,6 @@ import numpy as np
 
 from umaxent.channels import expand
 from umaxent.core.batch import Array, n_entries
-from umaxent.core.counts import Statistic, deviance
 from umaxent.core.free import STUBBORN_STATES, Free
 from umaxent.core.model import Model, model_of
 from umaxent.core.problem import Problem, Source
@@ -18,6 +17,7 @@ from umaxent.core.wide import Wide
 from umaxent.fit import Fit
 from umaxent.inference.calibration import Calibration, Derivative, Recipe
 from umaxent.inputs import check_possible
+from umaxent.programs.statistics import Statistic, deviance
 
 T = TypeVar("T")
 

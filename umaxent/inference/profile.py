@@ -17,10 +17,11 @@ import numpy as np
 
 from umaxent.core.batch import Array
 from umaxent.core.family import centre, damped_diagonal, normalise, within_reach
+from umaxent.core.linear import TINY
 from umaxent.core.newton import STALLED
 from umaxent.core.terms import Curvature
 from umaxent.inference.likelihood import Detected, Likelihood
-from umaxent.inference.steps import TINY, System
+from umaxent.inference.steps import System
 
 # The weight of exact constraints, beside a target whose range is 1.
 RIGID = 1e9

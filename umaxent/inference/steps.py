@@ -7,6 +7,7 @@ import numpy as np
 from umaxent.core.batch import Array
 from umaxent.core.family import Family, LogLinear, centre, centre_rows, local_model, whiten
 from umaxent.core.free import Free, respond
+from umaxent.core.linear import solve_downhill
 from umaxent.core.rows import Rows
 from umaxent.core.terms import Curvature
 from umaxent.core.wide import Wide
@@ -15,7 +16,6 @@ from umaxent.inference.likelihood import Detected
 
 # A negative curvature counts as a positive one, smaller by this factor, to leave saddles fast.
 SADDLE = 0.3
-TINY = 1e-300
 
 
 class Chart(NamedTuple):
@@ -95,8 +95,4 @@ class System(NamedTuple):
             return respond(p, self.diagonal, curvatures, forces, self.family.dense_states)
         chart = Chart.of(self.family, p, whitened=bool(self.rigid))
         hessian = chart.hessian(self.diagonal, curvatures)
-        hessian[~np.isfinite(hessian)] = 0
-        sizes, axes = np.linalg.eigh(hessian)
-        sizes = np.maximum(sizes, -SADDLE * sizes) + 1e-15 * np.abs(sizes[:, -1:]) + TINY
-        slopes = chart.slopes(forces)
-        return chart.tilts((slopes @ axes / sizes[:, None]) @ axes.mT)
+        return chart.tilts(solve_downhill(hessian, chart.slopes(forces), SADDLE))

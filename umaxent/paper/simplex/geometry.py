@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.counts import chi_squared, threshold
 from umaxent.core.family import normalise
 from umaxent.core.reduce import unit_range
 from umaxent.inputs import gather
 from umaxent.observed import Observed
+from umaxent.programs.statistics import chi_squared, threshold
 
 # Where each state's corner lies in the plane. As in the paper, the first is at the top.
 CORNERS = np.array([[0.5, np.sqrt(3) / 2], [0, 0], [1, 0]])

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from umaxent.core.batch import Array, put, take
-from umaxent.core.boundary import take_limits
 from umaxent.core.dual import solve_dual, solve_large_dual
 from umaxent.core.family import Family, centre, even_on
 from umaxent.core.free import STUBBORN_STATES
@@ -19,6 +18,7 @@ from umaxent.core.reduce import CHANNEL_RANK
 from umaxent.core.rows import Dense, stack_rows
 from umaxent.core.search import leap, search
 from umaxent.core.terms import Squares, Term
+from umaxent.programs.boundary import take_limits
 
 # The entropy lost is about the square of a tilt's distance from the channel's span.
 IN_SPAN = 1e-6

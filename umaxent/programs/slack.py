@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array, put, take
-from umaxent.core.counts import deviance
 from umaxent.core.dual import solve_dual
 from umaxent.core.family import centre_rows, whiten
 from umaxent.core.model import ENTRIES
@@ -19,6 +18,7 @@ from umaxent.core.problem import Problem, Solution
 from umaxent.core.reduce import log_linear
 from umaxent.core.rows import Identity
 from umaxent.core.terms import EDGE, LEAST_SIGNAL, Curvature, Region
+from umaxent.programs.statistics import deviance
 
 # The divergence is computed to about this accuracy, so a smaller slack cannot be told from none.
 LEAST_SLACK = 1e-12

@@ -3,16 +3,17 @@
 import numpy as np
 
 from umaxent.core.batch import Array, put, take
-from umaxent.core.counts import likelihood_term, solve_penalised
 from umaxent.core.free import DENSE_STATES
+from umaxent.core.linear import whitener
 from umaxent.core.model import Model, model_of
 from umaxent.core.objective import Entropic
-from umaxent.core.path import follow_path
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.rows import Rows
-from umaxent.core.shrinkage import LEAST_PENALTY, RATIO, SPARED, choose
 from umaxent.core.terms import Curvature, Term
 from umaxent.core.wide import FINELY, Wide, descend
+from umaxent.programs.likelihood import likelihood_term, solve_penalised
+from umaxent.programs.path import follow_path
+from umaxent.programs.shrinkage import LEAST_PENALTY, RATIO, SPARED, choose
 
 
 def solve_auto(problem: Problem, seed: int) -> Solution:
@@ -64,10 +65,7 @@ def curvatures_at(problem: Problem, model: Model, solution: Solution) -> tuple[A
 def choose_penalty(slope: Array, entropic: Array, information: Array, least: Array) -> Array:
     """Choose c on the quadratic model of the log-likelihood around the fit at the `least` c."""
     # Find coordinates in which the divergence's Hessian is the identity, and the data's diagonal.
-    variance = np.einsum("nii->ni", entropic)
-    scale = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))[..., None]
-    sizes, axes = np.linalg.eigh(scale * entropic * scale.mT)
-    whiten = scale * axes / np.sqrt(np.where(sizes > 1e-13, sizes, np.inf))[:, None]
+    whiten = whitener(entropic)
     ratios, axes = np.linalg.eigh(whiten.mT @ information @ whiten)
     info, weights = np.maximum(ratios, 0)[:, None], np.vecmat(slope, whiten @ axes)[:, None]
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from umaxent.core.batch import Array, join, put, take
-from umaxent.core.boundary import take_limits
 from umaxent.core.dual import solve_dual, solve_large_dual
 from umaxent.core.problem import Problem, Solution, Source
 from umaxent.core.quasi_newton import Preconditioner
 from umaxent.core.reduce import span_of, well_scaled
 from umaxent.core.rows import Shared, stack_rows
 from umaxent.core.wide import CHEAP_STEPS, Wide, inverse
+from umaxent.programs.boundary import take_limits
 
 # Past this many entries a pass over the features is what costs, and L-BFGS makes fewer of them.
 MANY_ENTRIES = 2**15

@@ -8,14 +8,14 @@ penalty cannot do on an ill-conditioned channel.
 import numpy as np
 
 from umaxent.core.batch import Array, take
-from umaxent.core.counts import likelihood_term
 from umaxent.core.family import centre, normalise
 from umaxent.core.free import DENSE_STATES, Exponential, respond
 from umaxent.core.newton import minimise
 from umaxent.core.objective import Entropic, Point
 from umaxent.core.problem import Problem, Solution
-from umaxent.core.shrinkage import LEAST_PENALTY, PRICE, RATIO, choose, ill_conditioned
 from umaxent.core.terms import Term
+from umaxent.programs.likelihood import likelihood_term
+from umaxent.programs.shrinkage import LEAST_PENALTY, PRICE, RATIO, choose, ill_conditioned
 
 # A stage ends with a step this short, which is nearly always its first.
 SHORT, MAX_STEPS = 0.3, 20
