@@ -38,7 +38,7 @@ def term_named(name):
 @pytest.mark.parametrize("wide", [False, True])
 def test_gradient_and_hessian_match_finite_differences(name, wide):
     family = Wide(FEATURES) if wide else log_linear(FEATURES[None], np.ones((1, 8), dtype=bool))
-    axes, term = FEATURES if wide else family.basis[0], term_named(name)
+    axes, term = family.axes.T @ FEATURES if wide else family.basis[0], term_named(name)
     objective = Entropic(family, np.full((1, 8), -np.log(8)), (term,))
 
     def value(weights):
@@ -51,7 +51,8 @@ def test_gradient_and_hessian_match_finite_differences(name, wide):
     curvatures = [(term.rows, term.misfit.expand(point.signals[0], weight, slope)[1])]
     diagonal = point.p * objective.bend(point._replace(multipliers=(slope,)))
     pull = point.tilt + term.rows.transpose(slope)
-    gradient, hessian = family.quadratic(point.p, pull, diagonal, curvatures)
+    chart = family.chart(point.p)
+    gradient, hessian = chart.slopes(pull[:, None])[0], chart.hessian(diagonal, curvatures)
 
     steps = 1e-3 * np.eye(3)
     first = [(value(here + a) - value(here - a)) / 2e-3 for a in steps]

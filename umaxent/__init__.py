@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import Any
 
 from umaxent import channels, features
-from umaxent.baselines import dmaxent, latent_maxent, maxent, mlmaxent
+from umaxent.baselines import dmaxent, latent_maxent, mlmaxent
+from umaxent.classic import maxent
+from umaxent.errors import ConvergenceError, InfeasibleError
 from umaxent.estimate import solve
-from umaxent.fit import ConvergenceError, Fit, InfeasibleError
+from umaxent.fit import Fit
 from umaxent.observed import Observed
 
 # Names whose modules load heavy libraries, and so are imported when first used.

@@ -196,6 +196,12 @@ def within(name: str, value: Any, low: float, high: float) -> float:
     return float(value)
 
 
+def chance(name: str, value: Any) -> float:
+    if not isinstance(value, float | np.floating) or not 0 < value < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}")
+    return float(value)
+
+
 def whole(name: str, value: Any, least: int) -> int:
     if not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value}")

@@ -90,12 +90,10 @@ def solve(
     inputs = gather(seen, features, prior)
     checks.check_choice("method", method, (*LIKELIHOODS, *REGIONS))
     checks.check_choice("solver", solver, ("newton", "slsqp"))
-    if not (isinstance(p_value, float | np.floating) and 0 < p_value < 1):
-        raise ValueError(f"p_value must lie strictly between 0 and 1, not {p_value!r}")
+    checks.chance("p_value", p_value)
     if not (isinstance(slack, int | float | np.number) and slack >= 0):
         raise ValueError(f"slack must be a number of nats, 0 or more, not {slack!r}")
-    sampled = any(source.counts is not None for source in inputs.seen)
-    name = method if sampled else "exact"
+    name = method if inputs.counted else "exact"
     lossy = [source for source in inputs.seen if source.channel.lossy]
     if name == "chi2" and any(source.counts is not None for source in lossy):
         raise ValueError('method="chi2" is not defined when events are lost; use method="g"')
@@ -131,10 +129,7 @@ def solve_by_slsqp(problem: Problem, *, method: str, p_value: float, seed: int) 
     """Run the reference procedure on each problem, and measure what it returns as we do our own."""
     from umaxent.programs import slsqp
 
-    if any(
-        checks.is_operator(part)
-        for part in (problem.features, *(s.channel for s in problem.exact + problem.sampled))
-    ):
+    if checks.is_operator(problem.features) or not problem.dense:
         raise ValueError('solver="slsqp" takes small dense problems only; use the default solver')
     cutoff = threshold(problem, p_value) if problem.sampled else 0.0
     p, found = problem.prior.copy(), np.zeros(len(problem.prior), dtype=bool)

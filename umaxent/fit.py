@@ -1,4 +1,4 @@
-"""The result of every solver, and the errors that carry it."""
+"""The result of every solver."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,27 +8,20 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array
-from umaxent.core.model import wide_family
-from umaxent.core.problem import Problem, Solution, log
-from umaxent.core.reduce import feature_weights
-from umaxent.inputs import Inputs
+from umaxent.core.model import weights_of
+from umaxent.core.problem import Problem, log
+from umaxent.errors import ConvergenceError, InfeasibleError
 from umaxent.programs.identify import identify
+from umaxent.solved import Solved
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Solved):
     """An estimated distribution, and what is known about it.
 
     For a batch, every attribute gains the batch's leading axes. Anything costly is computed when it
     is first asked for.
     """
-
-    method: str
-    inputs: Inputs
-    solution: Solution
-    seed: int = 0
-    # With slack, the member of the family nearest to p. The inputs then hold no features.
-    projection: "Fit | None" = None
 
     @cached_property
     def p(self) -> Array:
@@ -59,7 +52,7 @@ class Fit:
     @property
     def ok(self) -> Any:
         """Whether p is a solution."""
-        return self.inputs.shaped(self.solution.feasible & self.solution.converged)
+        return self.inputs.shaped(self.solution.ok)
 
     @property
     def optimal(self) -> Any:
@@ -122,7 +115,7 @@ class Fit:
 
         Several channels' yields are added. With no counts it is None.
         """
-        if all(seen.counts is None for seen in self.inputs.seen):
+        if not self.inputs.counted:
             return None
         return self.inputs.shaped(self.inputs.map(yield_of, self.solution.p))
 
@@ -151,9 +144,9 @@ class Fit:
 
         return goodness_of_fit(self, calibration)
 
-    @cached_property
+    @property
     def _goodness(self) -> Any:
-        return self.goodness_of_fit()
+        return self.once("goodness", self.goodness_of_fit)
 
     @property
     def deviance(self) -> Any:
@@ -239,26 +232,10 @@ class Fit:
         return summarise(self, budget=GLANCE).html
 
 
-class SolveError(Exception):
-    """Some problem was not solved. `fit` holds every result, the failures marked in `fit.ok`."""
-
-    def __init__(self, message: str, fit: Fit | None = None) -> None:
-        super().__init__(message)
-        self.fit = fit
-
-
-class InfeasibleError(SolveError, ValueError):
-    """No distribution that meets the constraints was found."""
-
-
-class ConvergenceError(SolveError, RuntimeError):
-    """The iteration ran out of steps."""
-
-
 def checked(fit: Fit, check: bool, explain: Any) -> Fit:
     """Return `fit`, or raise for its first failure, which `explain(fit, row)` puts into words."""
     found = fit.solution
-    failed = ~(found.feasible & found.converged)
+    failed = ~found.ok
     if not check or not failed.any():
         return fit
     row = int(failed.argmax())
@@ -271,14 +248,6 @@ def checked(fit: Fit, check: bool, explain: Any) -> Fit:
     if found.feasible[row]:
         raise ConvergenceError(f"{where}the {fit.method} iteration did not converge", fit)
     raise InfeasibleError(where + explain(fit, row), fit)
-
-
-def weights_of(problem: Problem, tilt: Array) -> Array:
-    if problem.features is None:
-        return tilt[:, :0]
-    if wide := wide_family(problem):
-        return wide.weights(tilt)
-    return feature_weights(problem.features, problem.prior > 0, tilt)
 
 
 def yield_of(problem: Problem, p: Array) -> Array:

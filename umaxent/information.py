@@ -26,8 +26,8 @@ from umaxent.core.reduce import CHANNEL_RANK, Twins, span_of
 from umaxent.core.rows import Identity
 from umaxent.core.search import Landscape, search
 from umaxent.core.terms import LEAST_SIGNAL, Curvature, Term
-from umaxent.fit import Fit
 from umaxent.programs.identify import identify
+from umaxent.solved import Solved
 
 # The vertices are listed if their linear systems have no more entries than this in all,
 # which holds for any channel on 18 states.
@@ -89,7 +89,7 @@ class Reversal(NamedTuple):
         return np.ones(len(q), dtype=bool)
 
 
-def information_loss(fit: Fit) -> InformationLoss:
+def information_loss(fit: Solved) -> InformationLoss:
     """See `Fit.information_loss`."""
     if fit.projection is not None:
         raise ValueError("information_loss is a bound for the strict family; solve with slack=0")
@@ -112,7 +112,7 @@ def information_loss(fit: Fit) -> InformationLoss:
         found, top = divergence(least, problem.prior) - own, np.log(p.shape[-1])
         return InformationLoss(highest - own, found, least, top - highest, top - lowest)
 
-    loss = inputs.map(run, solution.p, np.ravel(fit.ok), solution.optimal, solution.alternatives)
+    loss = inputs.map(run, solution.p, solution.ok, solution.optimal, solution.alternatives)
     return InformationLoss(*map(inputs.shaped, loss))
 
 
@@ -133,11 +133,10 @@ def written_out(problem: Problem) -> Problem:
             f"{MAX_ENTRIES:,} for information_loss. Group the states or the signals"
         )
 
-    def dense(matrix: Any) -> Any:
-        return matrix if matrix is None or isinstance(matrix, np.ndarray) else expand(matrix)[None]
-
-    exact = tuple(source._replace(channel=dense(source.channel)) for source in problem.exact)
-    return problem._replace(exact=exact, features=dense(problem.features))
+    features = problem.features
+    if features is not None and not isinstance(features, np.ndarray):
+        features = expand(features)[None]
+    return problem._replace(exact=tuple(s.written_out() for s in problem.exact), features=features)
 
 
 def least_divergence(problem: Problem) -> Array:
@@ -172,8 +171,7 @@ def search_backwards(model: Model, p: Array, seed: int) -> Array:
     """Search the family for the least entropy. Fall back on `p` where no start ends feasible."""
     reversal = Term(Identity(p.shape[-1]), Reversal(np.exp(model.log_prior)), np.ones(len(p)))
     objective = Entropic(model.family, model.log_prior, (*model.exact_terms(), reversal))
-    never = np.zeros(len(p), dtype=bool)
-    optima = search(objective, Landscape(never, never, np.full(len(p), -1)), seed, rounds=2)
+    optima = search(objective, Landscape.unknown(len(p)), seed, rounds=2)
     met = objective.meets_constraints(objective.at(optima.tilt[:, 0], np.inf))
     return np.where(met[:, None], optima.p[:, 0], p)
 
@@ -195,7 +193,7 @@ class Polytope(NamedTuple):
     def of(cls, problem: Problem, p: Array) -> "Polytope":
         """Describe the polytope of a batch of one, given a feasible point."""
         support = problem.prior > 0
-        rows = np.concatenate([s.constraint(s.values) for s in problem.exact], axis=1)
+        rows = problem.constraints().columns.mT
         labels, share = np.arange(p.size), support[0] * 1.0
         if problem.features is not None:
             twins = Twins.of(problem.features, problem.prior)

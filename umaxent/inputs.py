@@ -35,6 +35,11 @@ class Inputs(NamedTuple):
     states: Labels = None  # every array above is in this order
     feature_names: Labels = None
 
+    @property
+    def counted(self) -> bool:
+        """Whether any channel gave a sample."""
+        return any(seen.counts is not None for seen in self.seen)
+
     def by_state(self, name: str, given: Any, *, complete: bool = True) -> Any:
         """Put a Series or dict in the states' order. An array comes back as it is."""
         size = self.prior.shape[-1]

@@ -8,10 +8,9 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array
+from umaxent.core.rows import MAX_EXPANDED, expand
 from umaxent.labels import Grid, Labels, aligned, explicit, names_of
 
-# The most entries that will be built from an operator or by a builder: 1 GB.
-MAX_EXPANDED = 2**27
 # Up to this many entries, a matrix is faster dense than sparse.
 SMALL = 2**16
 
@@ -64,23 +63,6 @@ def as_index(labels: Labels, size: int, name: str | None = None) -> Any:
         return pd.MultiIndex.from_tuples(labels, names=names)
     own = names[0] if names else None
     return pd.Index(list(labels), name=name if own is None else own, tupleize_cols=False)
-
-
-def expand(matrix: Any) -> Array:
-    """Return an operator's entries."""
-    if isinstance(matrix, np.ndarray):
-        return matrix
-    n_signals, n_states = matrix.shape
-    if n_signals * n_states > MAX_EXPANDED:
-        raise ValueError(
-            f"a matrix of shape {matrix.shape} is too large to expand (the limit is "
-            f"{MAX_EXPANDED:,} entries). Pass it as it is, or apply it with matrix @ p"
-        )
-    if hasattr(matrix, "toarray"):
-        return matrix.toarray()
-    if n_states <= n_signals:
-        return matrix @ np.eye(n_states)
-    return np.ascontiguousarray((matrix.T @ np.eye(n_signals)).T)
 
 
 def check_entry_count(what: str, n_entries: int, remedy: str) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 
 from umaxent import checks
 from umaxent.core.batch import Array
+from umaxent.core.rows import expand
 from umaxent.labels import Labels, explicit, grid_of, listed, positions, shared, unpack
-from umaxent.table import Table, check_entry_count, expand, reordered
+from umaxent.table import Table, check_entry_count, reordered
 
 
 @dataclass(frozen=True, eq=False, repr=False)

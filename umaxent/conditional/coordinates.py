@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from umaxent.core.batch import Array
+from umaxent.core.linear import principal_axes
+from umaxent.core.reduce import LAST_BITS
 
 # A column's typical value and spread need only be roughly right; this many rows give them.
 SAMPLE = 64
@@ -15,8 +17,6 @@ WILD = 1e3
 TOO_WILD = 1e9
 # A Gram matrix of unit diagonal is known to about 1e-14, so a smaller eigenvalue than this is 0.
 REDUNDANT = 1e-12
-# A column that varies by less than this, relatively, is a constant that was computed.
-ROUNDING = 8 * np.finfo(float).eps
 
 
 class Columns(NamedTuple):
@@ -70,7 +70,7 @@ def _dense(X: Array, least: float, intercept: bool) -> tuple[Array, Array, Array
     middle, few = _median(X, slice(None))
     centre = middle * intercept
     gaps = np.sort(np.abs(few - centre), axis=0)
-    tiny = ROUNDING * np.abs(centre)
+    tiny = LAST_BITS * np.abs(centre)
     scale = gaps[(np.sum(gaps <= tiny, axis=0) + len(gaps) - 1) // 2, np.arange(len(centre))]
     # The sample says too little of a column that is constant, or nearly so, in most rows.
     missed = (scale <= tiny) | (gaps[-1] > WILD * scale)
@@ -98,7 +98,7 @@ def _sparse(X: Any, least: float, intercept: bool) -> tuple[Any, Array, Array]:
     if intercept and len(full):
         centre[full] = _median(copy, full)[0]
         copy.data -= centre[copy.indices]
-        copy.data[np.abs(copy.data) <= ROUNDING * np.abs(centre[copy.indices])] = 0
+        copy.data[np.abs(copy.data) <= LAST_BITS * np.abs(centre[copy.indices])] = 0
     copy.eliminate_zeros()
     counts = np.bincount(copy.indices, minlength=len(centre))
     logs = np.bincount(copy.indices, np.log(np.abs(copy.data)), minlength=len(centre))
@@ -115,15 +115,16 @@ def whiten(gram: Array, scale: Array) -> tuple[Array, Array]:
     the basis spans the weights of least norm in the user's units.
     """
     used = np.diag(gram) > 0
-    unit = np.eye(len(gram))[:, used] / np.sqrt(np.diag(gram)[used])
-    values, vectors = np.linalg.eigh(unit.T @ gram @ unit)
+    values, found = principal_axes(gram[used][:, used])
+    axes = np.eye(len(gram))[:, used] @ found
+    vectors = axes * np.sqrt(np.diag(gram))[:, None]
     kept = values > REDUNDANT * values.max(initial=1.0)
-    basis = unit @ (vectors[:, kept] / np.sqrt(values[kept]))
+    basis = axes[:, kept] / np.sqrt(values[kept])
     if kept.all():
         # The symmetric root has no arbitrary signs, so random starts ignore the order of the rows.
-        return basis @ vectors.T, ~used
+        return basis @ vectors[used].T, ~used
     # Rounding in a null vector would be magnified by columns of very different scales.
-    null = unit @ np.where(np.abs(vectors[:, ~kept]) > np.sqrt(REDUNDANT), vectors[:, ~kept], 0)
+    null = np.where(np.abs(vectors) > np.sqrt(REDUNDANT), axes, 0)[:, ~kept]
     null /= np.abs(null / scale[:, None]).max(axis=0)
     along = np.linalg.lstsq(null / scale[:, None], basis / scale[:, None])[0]
     return basis - null @ along, ~used | null.any(axis=1)

@@ -9,11 +9,12 @@ from scipy.special import entr
 
 from umaxent import checks
 from umaxent.conditional import evidence, newton
-from umaxent.conditional.coordinates import ROUNDING, rescale, whiten
+from umaxent.conditional.coordinates import rescale, whiten
 from umaxent.conditional.likelihood import ALL, Labels, Model, Point, label_loss, softmax
 from umaxent.conditional.search import TIE, search
 from umaxent.core.batch import Array
-from umaxent.fit import ConvergenceError, SolveError
+from umaxent.core.reduce import LAST_BITS
+from umaxent.errors import ConvergenceError, SolveError
 
 AXES = ("n_rows", "n_classes", "n_features")
 # The Hessian is dense and is factored at every step.
@@ -86,7 +87,7 @@ class Table(Model):
         ridge = 1 / (C * labels.total)
         # Only differences between classes matter. Taking them first removes any offset exactly.
         gaps = features[:, 1:] - features[:, :1]
-        gaps[np.abs(gaps) <= ROUNDING * np.abs(features[:, :1])] = 0
+        gaps[np.abs(gaps) <= LAST_BITS * np.abs(features[:, :1])] = 0
         X, _, scale, tame = rescale(gaps.reshape(-1, n_features), ridge, intercept=False)
         del gaps
         self.scale = scale[:-1]

@@ -14,6 +14,7 @@ from umaxent.conditional.likelihood import ALL, NO_GAIN, Model, Point
 from umaxent.core import newton
 from umaxent.core.batch import Array
 from umaxent.core.family import within_reach
+from umaxent.core.linear import solve_downhill
 
 # Curvature below this part of the largest is rounding.
 FLAT = 1e-13
@@ -37,8 +38,7 @@ def newton_step(hessian: Array, gradient: Array) -> Array:
         return step
     if not np.isfinite(hessian).all():
         return np.full_like(gradient, np.nan)
-    values, vectors = np.linalg.eigh(hessian)
-    return vectors @ (-gradient @ vectors / (np.abs(values) + FLAT * np.abs(values).max(initial=1)))
+    return -solve_downhill(hessian, gradient[None], least=FLAT)[0]
 
 
 def change_in_log_p(model: Model, point: Point, step: Array, rows: slice = ALL) -> Array:

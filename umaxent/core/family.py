@@ -81,23 +81,49 @@ def whiten(centred: Array, p: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(covariance)) @ centred
 
 
-def local_model(
-    centred: Array, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
-) -> tuple[Array, Array]:
-    """Return the gradient and the Hessian in the weights of `centred` rows."""
-    motion = centred * p[:, None]
-    hessian = (centred * diagonal[:, None]) @ centred.mT
-    for rows, curvature in curvatures:
-        jacobian = rows.apply_each(motion)
-        hessian += curvature.times(jacobian) @ jacobian.mT
-    return np.matvec(motion, gradient), hessian
+class Chart(Protocol):
+    """Coordinates on a family near p. A stack has shape (n, m, n_states) or (n, m, k)."""
+
+    def slopes(self, forces: Array) -> Array:
+        """Map a stack of gradients in p to gradients in the coordinates."""
+
+    def hessian(self, diagonal: Array, curvatures: Curvatures) -> Array:
+        """Return the Hessian that has this diagonal part in the tilt, and these data terms."""
+
+    def tilts(self, steps: Array) -> Array:
+        """Map a stack of steps in the coordinates to changes in log p."""
+
+
+class Spanned(NamedTuple):
+    """The chart whose coordinates are the weights of `centred` rows. Each moves p by `motion`."""
+
+    centred: Array
+    motion: Array
+
+    @classmethod
+    def of(cls, rows: Array, p: Array, whitened: Array | None = None) -> "Spanned":
+        centred = centre_rows(rows, p)
+        if whitened is not None and len(whitened):
+            centred[whitened] = whiten(centred[whitened], p[whitened])
+        return cls(centred, centred * p[:, None])
+
+    def slopes(self, forces: Array) -> Array:
+        return forces @ self.motion.mT
+
+    def hessian(self, diagonal: Array, curvatures: Curvatures) -> Array:
+        hessian = (self.centred * diagonal[:, None]) @ self.centred.mT
+        for rows, curvature in curvatures:
+            jacobian = rows.apply_each(self.motion)
+            hessian += curvature.times(jacobian) @ jacobian.mT
+        return hessian
+
+    def tilts(self, steps: Array) -> Array:
+        return steps @ self.centred
 
 
 class Family(Protocol):
-    def quadratic(
-        self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
-    ) -> tuple[Array, Array]:
-        """Return the gradient and the Hessian, in coordinates that depend on p alone."""
+    def chart(self, p: Array, whitened: Array | None = None) -> Chart:
+        """Return coordinates near p. In the problems `whitened`, even faint states keep digits."""
 
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
@@ -128,25 +154,19 @@ class LogLinear(NamedTuple):
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
-        centred = centre_rows(self.basis, p)
         faint = np.flatnonzero(np.minimum.reduce(p, axis=-1) < FAINT / p.shape[-1])
-        if len(faint):
-            centred[faint] = whiten(centred[faint], p[faint])
-        diagonal = damped_diagonal(p, bend, damping)
-        slope, hessian = local_model(centred, p, gradient, diagonal, curvatures)
+        chart, diagonal = self.chart(p, faint), damped_diagonal(p, bend, damping)
+        slope, hessian = chart.slopes(gradient[:, None]), chart.hessian(diagonal, curvatures)
         hessian += self.idle
-        weights = solve_linear(hessian, slope)
+        weights = solve_linear(hessian, slope.mT).mT
         if len(faint):
             # Only where a faint state has negative curvature can the plain step be wrong.
             faint = faint[((p[faint] < FAINT / p.shape[-1]) & (diagonal[faint] < 0)).any(axis=-1)]
-            weights[faint] = solve_downhill(hessian[faint], slope[faint, None])[:, 0]
-        return -np.vecmat(weights, centred)
+            weights[faint] = solve_downhill(hessian[faint], slope[faint])
+        return -chart.tilts(weights)[:, 0]
 
-    def quadratic(
-        self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
-    ) -> tuple[Array, Array]:
-        centred = centre_rows(self.basis, p)
-        return local_model(centred, p, gradient, diagonal, curvatures)
+    def chart(self, p: Array, whitened: Array | None = None) -> Spanned:
+        return Spanned.of(self.basis, p, whitened)
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
         fraction = within_reach(change, log_p)

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import Curvatures, centre, local_model
+from umaxent.core.family import Curvatures, Spanned, centre
 from umaxent.core.linear import solve_linear
 
 # Past this many states, conjugate gradients beat a factorisation, and need no square matrix.
@@ -31,10 +31,8 @@ class Free:
 
     dense_states: int = DENSE_STATES
 
-    def quadratic(
-        self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
-    ) -> tuple[Array, Array]:
-        return local_model(np.eye(p.shape[-1]) - p[..., None], p, gradient, diagonal, curvatures)
+    def chart(self, p: Array, whitened: Array | None = None) -> Spanned:
+        return Spanned.of(np.eye(p.shape[-1]), p, whitened)
 
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures

@@ -25,13 +25,15 @@ def solve_linear(matrix: Array, right: Array) -> Array:
         return solution
 
 
-def solve_downhill(hessian: Array, slopes: Array, saddle: float = 1.0) -> Array:
+def solve_downhill(
+    hessian: Array, slopes: Array, saddle: float = 1.0, least: float = TINY
+) -> Array:
     """Solve Newton's system for `slopes` (..., m, k), so that no saddle attracts the steps.
 
-    A negative curvature counts as a positive one, `saddle` times as large.
+    A negative curvature counts as a positive one, `saddle` times as large. None is below `least`.
     """
     sizes, axes = np.linalg.eigh(np.where(np.isfinite(hessian), hessian, 0))
-    sizes = np.maximum(sizes, -saddle * sizes) + 1e-15 * np.abs(sizes[..., -1:]) + TINY
+    sizes = np.maximum(sizes, -saddle * sizes) + 1e-15 * np.abs(sizes[..., -1:]) + least
     return (slopes @ axes / sizes[..., None, :]) @ axes.mT
 
 

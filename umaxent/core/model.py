@@ -11,8 +11,16 @@ from umaxent.core.free import Free
 from umaxent.core.objective import RIGID
 from umaxent.core.optima import Optima
 from umaxent.core.problem import Problem, Solution
-from umaxent.core.reduce import CHANNEL_RANK, Span, Twins, log_linear, span_of, well_scaled
-from umaxent.core.rows import Dense, Rows, Shared, stack_rows
+from umaxent.core.reduce import (
+    CHANNEL_RANK,
+    Span,
+    Twins,
+    feature_weights,
+    log_linear,
+    span_of,
+    well_scaled,
+)
+from umaxent.core.rows import Dense, Rows, Shared
 from umaxent.core.search import Landscape
 from umaxent.core.terms import Squares, Term
 from umaxent.core.wide import Wide
@@ -69,17 +77,22 @@ def wide_family(problem: Problem) -> Wide | None:
     return Wide(features[0]) if prod(features.shape[1:]) > limit else None
 
 
+def weights_of(problem: Problem, tilt: Array) -> Array:
+    """Return the weights of the problem's own features that give `tilt`."""
+    if problem.features is None:
+        return tilt[:, :0]
+    if wide := wide_family(problem):
+        return wide.weights(tilt)
+    return feature_weights(problem.features, problem.prior > 0, tilt)
+
+
 def model_of(problem: Problem) -> Model:
     """Choose coordinates for the family and the exact sources, and see what is provably convex."""
     if problem.leash:
-        never = np.zeros(len(problem.prior), dtype=bool)
-        unknown = Landscape(never, never, np.full(len(never), -1))
-        return model_of(problem._replace(leash=None))._replace(
-            landscape=unknown, leash=problem.leash
-        )
+        model = model_of(problem._replace(leash=None))
+        return model._replace(landscape=Landscape.unknown(len(problem.prior)), leash=problem.leash)
     support, log_prior = problem.prior > 0, problem.log_prior
-    blocks = [source.constraint(source.values) for source in problem.exact]
-    rows = stack_rows(blocks) if blocks else None
+    rows = problem.constraints() if problem.exact else None
     matrix = rows.matrix if isinstance(rows, Dense) else None
     if matrix is not None and min(matrix.shape[1:]) * prod(matrix.shape[1:]) > MAX_SVD:
         rows, matrix = Shared((matrix[0],)), None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
+from umaxent.core.rows import Rows, expand, stack_rows
 from umaxent.core.terms import Term
 
 
@@ -22,6 +23,12 @@ class Source(NamedTuple):
         if self.efficiency is None:
             return q
         return q / np.maximum(q.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+
+    def written_out(self) -> "Source":
+        """Return the same with an array in place of any operator."""
+        if isinstance(self.channel, np.ndarray):
+            return self
+        return self._replace(channel=expand(self.channel)[None])
 
     def constraint(self, probs: Array) -> Any:
         """Return the rows for which rows @ p = 0 says that the signals are `probs`."""
@@ -49,6 +56,15 @@ class Problem(NamedTuple):
     @property
     def log_prior(self) -> Array:
         return log(self.prior)
+
+    @property
+    def dense(self) -> bool:
+        """Whether every channel is an array."""
+        return all(isinstance(source.channel, np.ndarray) for source in self.exact + self.sampled)
+
+    def constraints(self) -> Rows:
+        """Return the rows for which rows @ p = 0 says that all the exact signals are met."""
+        return stack_rows([source.constraint(source.values) for source in self.exact])
 
     def tilt_of(self, p: Array) -> Array:
         """Return log(p / prior), kept finite."""
@@ -91,6 +107,10 @@ class Solution(NamedTuple):
         return cls(
             p, tilt, residual, feasible, converged, proved, boundary, tied, alternatives, penalty
         )
+
+    @property
+    def ok(self) -> Array:
+        return self.feasible & self.converged
 
     def measured(self, problem: Problem) -> "Solution":
         """Measure the exact constraints at p."""

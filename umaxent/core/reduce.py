@@ -17,6 +17,8 @@ CHANNEL_RANK = 1e-9
 WEAK = 1e-5
 # In well-scaled rows, a smaller residual is a root, and a larger one is a local minimum near zero.
 ROOT = 1e-8
+# A feature that varies by less than this, relatively, is a constant that was computed.
+LAST_BITS = 8 * np.finfo(float).eps
 
 
 class Span(NamedTuple):
@@ -50,8 +52,7 @@ def unit_range(features: Array, support: Array) -> tuple[Array, Array]:
     where = True if support.all() else support[:, None]
     low = np.minimum.reduce(features, axis=-1, keepdims=True, where=where, initial=np.inf)
     high = np.maximum.reduce(features, axis=-1, keepdims=True, where=where, initial=-np.inf)
-    # A feature that varies only in its last bits is a constant that was computed.
-    varies = high - low > 8 * np.finfo(float).eps * np.abs(high)
+    varies = high - low > LAST_BITS * np.abs(high)
     scale = np.where(varies, high - low, np.inf)
     return (features - low) / scale, scale[..., 0]
 

@@ -9,6 +9,26 @@ import numpy as np
 
 from umaxent.core.batch import Array
 
+# The most entries that will be built from an operator or by a builder: 1 GB.
+MAX_EXPANDED = 2**27
+
+
+def expand(matrix: Any) -> Array:
+    """Return an operator's entries."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    n_signals, n_states = matrix.shape
+    if n_signals * n_states > MAX_EXPANDED:
+        raise ValueError(
+            f"a matrix of shape {matrix.shape} is too large to expand (the limit is "
+            f"{MAX_EXPANDED:,} entries). Pass it as it is, or apply it with matrix @ p"
+        )
+    if hasattr(matrix, "toarray"):
+        return matrix.toarray()
+    if n_states <= n_signals:
+        return matrix @ np.eye(n_states)
+    return np.ascontiguousarray((matrix.T @ np.eye(n_signals)).T)
+
 
 class Dense(NamedTuple):
     """One matrix for each problem, of shape (n, n_rows, n_states)."""
@@ -39,7 +59,7 @@ class Shared:
     @cached_property
     def columns(self) -> Array:
         """The rows written out and transposed. Only for a small number of states."""
-        return self.apply(np.eye(self.blocks[0].shape[1]))[None]
+        return np.concatenate([expand(block) for block in self.blocks]).T[None]
 
     def apply(self, p: Array) -> Array:
         parts = [(block @ p.T).T for block in self.blocks]

@@ -68,6 +68,11 @@ class Landscape(NamedTuple):
     weakness: Array | float = 1.0  # how much stiffer a start must be to feel the data as usual
     far: bool = False  # the objective is a likelihood, whose best optimum can be far from the prior
 
+    @classmethod
+    def unknown(cls, n: int) -> "Landscape":
+        never = np.zeros(n, dtype=bool)
+        return cls(never, never, np.full(n, -1))
+
 
 def search(
     objective: Entropic, landscape: Landscape, seed: int, rounds: int = len(ROUNDS)
@@ -80,7 +85,7 @@ def search(
     rng = np.random.default_rng(seed)
     entries = n_states + n_entries(objective) // max(n, 1)
     optima, pending = Optima.empty(n, n_places(n_states), n_states), np.arange(n)
-    lopsided = shortfall(objective.log_prior).any(axis=-1)
+    lopsided = buried(objective.log_prior).any(axis=-1)
     landscape = landscape._replace(
         convex=landscape.convex & ~lopsided, unique=landscape.unique & ~lopsided
     )
@@ -159,7 +164,7 @@ def explore(
     tilt = objective.family.project(noise[start])
     size = np.sqrt(np.vecdot(tilt, tilt) / tilt.shape[-1])
     tilt *= np.where(size > 0, spread / size, 0)[:, None]
-    if (lift := shortfall(objective.log_prior) * spread[:, None]).any():
+    if (lift := buried(objective.log_prior) * spread[:, None]).any():
         tilt += objective.family.project(lift)
     # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.
     stiffness = np.where(isolated | (stiffness < RIGID), stiffness * landscape.weakness, softened)
@@ -207,7 +212,7 @@ def explore(
     return ends
 
 
-def shortfall(log_prior: Array) -> Array:
+def buried(log_prior: Array) -> Array:
     """Return the depth of each state whose prior is too low for it to feel the data, else 0."""
     return np.where((log_prior > -np.inf) & (log_prior < LEAST_LOG_PRIOR), -log_prior, 0)
 

@@ -67,6 +67,13 @@ class Squares(NamedTuple):
         return np.logical_and.reduce(np.abs(q - self.target) <= self.tolerance, axis=-1)
 
 
+def shortfalls(observed: Array, expected: Array) -> Array:
+    """Return how far each Poisson log-likelihood lies below its greatest value."""
+    seen = observed > 0
+    ratio = np.divide(expected, observed, out=np.ones_like(expected), where=seen)
+    return np.where(seen, observed * (ratio - 1 - np.log(ratio)), expected)
+
+
 class Deviance(NamedTuple):
     """Σ share · (q − frequency − frequency · log(q / frequency)): minus a log-likelihood.
 
@@ -79,11 +86,7 @@ class Deviance(NamedTuple):
     share: Array
 
     def value(self, q: Array) -> Array:
-        gap = q - self.frequency
-        seen = self.frequency > 0
-        ratio = np.divide(q, self.frequency, out=np.ones_like(q), where=seen)
-        summands = np.where(seen, self.frequency * (ratio - 1 - np.log(ratio)), gap)
-        return np.vecdot(self.share, summands)
+        return np.vecdot(self.share, shortfalls(self.frequency, q))
 
     def expand(self, q: Array, weight: Array, multiplier: Array) -> tuple[Array, Curvature]:
         scale, q = weight * self.share, np.maximum(q, LEAST_SIGNAL)
@@ -145,6 +148,7 @@ class Term(NamedTuple):
         """Return the gradient in the signals, at the final weight."""
         return self.misfit.expand(q, self.limit[:, None], np.zeros_like(q))[0]
 
-    def curvature(self, q: Array) -> Curvature:
-        """Return the Hessian in the signals, at the final weight."""
-        return self.misfit.expand(q, self.limit[:, None], self.slope(q))[1]
+    def curvature_at(self, p: Array) -> tuple[Rows, Curvature]:
+        """Return the rows, and the Hessian in their signals at the final weight."""
+        q = self.rows.apply(p)
+        return self.rows, self.misfit.expand(q, self.limit[:, None], self.slope(q))[1]

@@ -2,30 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from umaxent.core import quasi_newton
-from umaxent.core.batch import Array, put
+from umaxent.core.batch import Array
 from umaxent.core.family import Curvatures, centre, damped_diagonal, within_reach
 from umaxent.core.linear import SINGULAR, solve_downhill, whitener
-from umaxent.core.newton import ROUNDING, minimise
-from umaxent.core.objective import Entropic, Point
-from umaxent.core.optima import Optima, distinct, judge
 
 # Dense features are copied this many entries at a time, which fits the processor's cache.
 BLOCK = 2**17
 # The preconditioner is the covariance on a sample of this many states for each feature.
 SAMPLE = 100
-# L-BFGS stops when a step promises less than this: in earnest, and when a second fit will follow.
-FINELY, ROUGHLY = 1e-6, 20.0
-# The root mean square tilt of each start. The first is just off the prior, which may be a saddle.
-# The others are run while the starts' features have no more than SEARCH_ENTRIES entries in all.
-SPREADS, SEARCH_ENTRIES = (0.1, 0.5, 1.0, 1.0, 2.0), 2**23
-# L-BFGS renews its preconditioner at these steps: cheaply at first, and then, as progress must be
-# slow, with the data's own curvature.
-CHEAP_STEPS, COSTLY_EVERY = (0, 2, 5), 25
 
 
 @dataclass(frozen=True)
@@ -61,9 +50,13 @@ class Wide:
         # A constant feature's variance is rounding, which must not be inverted.
         return sample.covariance(mean, mass) + np.diag(SINGULAR * mean**2)
 
-    def quadratic(
-        self, p: Array, gradient: Array, diagonal: Array, curvatures: Curvatures
-    ) -> tuple[Array, Array]:
+    def slopes(self, p: Array, forces: Array) -> Array:
+        """Map a stack of gradients in p to gradients in the features' own weights."""
+        flows = centre(forces, p[:, None]) * p[:, None]
+        return np.stack([(self.features @ flow.T).T for flow in flows])
+
+    def hessian(self, p: Array, diagonal: Array, curvatures: Curvatures) -> Array:
+        """Return the Hessian in the features' own weights, one feature at a time."""
         means = (self.features @ p.T).T
         hessian = np.zeros((*means.shape, means.shape[1]))
         if diagonal.any():
@@ -74,7 +67,7 @@ class Wide:
             ]
             jacobian = np.stack(columns, axis=1)
             hessian += curvature.times(jacobian) @ jacobian.mT
-        return (self.features @ (p * centre(gradient, p)).T).T, hessian
+        return hessian
 
     def feature(self, k: int) -> Array:
         row = self.features[k : k + 1]
@@ -94,9 +87,12 @@ class Wide:
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures
     ) -> Array:
-        slope, hessian = self.quadratic(p, gradient, damped_diagonal(p, bend, damping), curvatures)
-        weights = solve_downhill(self.axes.T @ hessian @ self.axes, (slope @ self.axes)[:, None])
-        return -centre(weights[:, 0] @ self.axes.T @ self.features, p)
+        chart = self.chart(p)
+        hessian = chart.hessian(damped_diagonal(p, bend, damping), curvatures)
+        return -chart.tilts(solve_downhill(hessian, chart.slopes(gradient[:, None])))[:, 0]
+
+    def chart(self, p: Array, whitened: Array | None = None) -> "Axes":
+        return Axes(self, p)
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
         fraction = within_reach(change, log_p)
@@ -117,75 +113,28 @@ class Wide:
         return weights @ visible @ visible.T
 
 
+class Axes(NamedTuple):
+    """The chart whose coordinates are the weights of a wide family's `axes`."""
+
+    family: Wide
+    p: Array
+
+    def slopes(self, forces: Array) -> Array:
+        return self.family.slopes(self.p, forces) @ self.family.axes
+
+    def hessian(self, diagonal: Array, curvatures: Curvatures) -> Array:
+        axes = self.family.axes
+        return axes.T @ self.family.hessian(self.p, diagonal, curvatures) @ axes
+
+    def tilts(self, steps: Array) -> Array:
+        tilts = np.stack([step @ self.family.axes.T @ self.family.features for step in steps])
+        tilts -= np.vecdot(tilts, self.p[:, None])[..., None]
+        return tilts
+
+
 def inverse(hessian: Array) -> quasi_newton.Preconditioner:
     """Return a map near the inverse of a Hessian that may be singular."""
     diagonal = np.diag(hessian)
     # A feature that a sample missed, or that is redundant in it, must still be able to move.
     spare = 1e-6 * np.where(diagonal > 0, diagonal, 1e3 * diagonal.max(initial=1e-3))
     return partial(np.matmul, np.linalg.inv(hessian + np.diag(spare)))
-
-
-def descend(
-    objective: Entropic,
-    tilt: Array,
-    tolerance: float,
-    hessian: Array | None = None,
-) -> tuple[Point, Array]:
-    """Minimise one penalised likelihood by L-BFGS from `tilt`, of shape (1, n_states).
-
-    A step costs two passes over the features and the channel, where Newton's costs one for each
-    feature. Give the `hessian` near `tilt` if it is known.
-    """
-    family, (term,) = objective.family, objective.terms
-    assert isinstance(family, Wide)
-    features, weight = family.features, term.limit[:, None]
-
-    def function(weights: Array) -> quasi_newton.Slope:
-        point = objective.at(tilt + weights @ features if weights.any() else tilt, np.inf)
-        slope = term.slope(point.signals[0])
-        flow = point.p * centre(point.tilt + term.rows.transpose(slope), point.p)
-        return quasi_newton.Slope(point.value[0], features @ flow[0], point)
-
-    def refresh(step: int, slope: quasi_newton.Slope) -> quasi_newton.Preconditioner | None:
-        point = slope.point
-        if step and step % COSTLY_EVERY == 0:
-            curvature = term.curvature(point.signals[0])
-            return inverse(
-                family.quadratic(point.p, point.tilt, point.p, [(term.rows, curvature)])[1][0]
-            )
-        if hessian is not None:
-            return inverse(hessian) if step == 0 else None
-        return (
-            inverse(family.rough_covariance(point.p[0]) * weight) if step in CHEAP_STEPS else None
-        )
-
-    found, converged = quasi_newton.minimise(
-        function,
-        np.zeros(features.shape[0]),
-        refresh,
-        tolerance=max(tolerance, ROUNDING * weight.item()),
-        memory=30,
-    )
-    return found.point, np.array([converged])
-
-
-def search_wide(objective: Entropic, size: Array, seed: int) -> Optima:
-    """Search one penalised likelihood of `size` counts by L-BFGS, from a few starts if cheap."""
-    assert isinstance(objective.family, Wide)
-    (term,), rng = objective.terms, np.random.default_rng(seed)
-    features = objective.family.features
-    soft = objective._replace(terms=(term._replace(limit=np.minimum(term.limit, size)),))
-    spreads = SPREADS[: max(1, SEARCH_ENTRIES // features.size)]
-    # A few states show each feature's scale well enough for a random start.
-    some = features[:, rng.integers(features.shape[1], size=1000)]
-    scale = np.std(some if isinstance(some, np.ndarray) else some.toarray(), axis=1)
-    scale = np.where(scale > 1e-12 * abs(some).max(), scale, np.inf) * np.sqrt(len(scale))
-    ends = Optima.empty(1, len(spreads), features.shape[1])
-    for start, spread in enumerate(spreads):
-        with np.errstate(all="ignore"):
-            tilt = (spread * rng.standard_normal(len(scale)) / scale @ features)[None]
-            point, converged = descend(soft, tilt, FINELY if len(spreads) > 1 else ROUGHLY)
-            if term.limit > size:  # Only Newton's steps can feel so slight a pull of the entropy.
-                point, converged = minimise(objective, objective.at(point.tilt, 1e3 * size))
-            put(ends, (slice(None), start), judge(objective, point, converged))
-    return distinct(ends)

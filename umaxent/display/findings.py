@@ -1,16 +1,20 @@
 """What a display must say about a fit, found within a bound on the work."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from math import prod
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array
-from umaxent.fit import ConvergenceError, Fit
+from umaxent.errors import ConvergenceError
 from umaxent.labels import Labels
+
+if TYPE_CHECKING:
+    from umaxent.fit import Fit
 
 # The most `work` that a display does: one that appears unasked (some tenths of a second), and one
 # that was called for (some seconds).
@@ -25,8 +29,6 @@ OPERATOR = 64
 DOUBTFUL, CONTRADICTED = 0.05, 0.01
 # A shrunken estimate never reaches 0, but below this part of its prior a state is as good as gone.
 VANISHED = 1e-12
-
-_known: WeakKeyDictionary[Fit, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class Missing(NamedTuple):
@@ -50,7 +52,7 @@ def work(fit: Fit) -> int:
 
 def attempt(fit: Fit, key: Any, compute: Callable[[], Any], affordable: bool, call: str) -> Any:
     """Return what `compute` gives, or `Missing`. Once found, it shows in every display."""
-    known = _known.setdefault(fit, {})
+    known = fit.known
     if key not in known and affordable:
         try:
             known[key] = compute()
@@ -61,7 +63,7 @@ def attempt(fit: Fit, key: Any, compute: Callable[[], Any], affordable: bool, ca
 
 def diagnostic(fit: Fit, name: str, budget: int) -> Any:
     """Return this attribute of the fit, or `Missing`."""
-    cached = {"p_value": "_goodness"}.get(name, name) in vars(fit)
+    cached = name in vars(fit) or (name == "p_value" and "goodness" in fit.known)
     return attempt(fit, name, lambda: getattr(fit, name), cached or work(fit) <= budget, name)
 
 
@@ -79,19 +81,10 @@ def intervals(fit: Fit, states: Array, level: float, budget: int) -> Array | Mis
 
 
 def weight_errors(fit: Fit, budget: int) -> Array | Missing:
-    if not has_counts(fit) or fit.inputs.features is None or not np.any(fit.ok):
+    if not fit.inputs.counted or fit.inputs.features is None or not np.any(fit.ok):
         return Missing("standard errors need counts, features and a solution")
     call = 'standard_errors("weights")'
     return attempt(fit, call, lambda: fit.standard_errors("weights"), work(fit) <= budget, call)
-
-
-def check_level(level: Any) -> None:
-    if not 0 < checks.within("level", level, 0, 1) < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, not {level}")
-
-
-def has_counts(fit: Fit) -> bool:
-    return any(seen.counts is not None for seen in fit.inputs.seen)
 
 
 def warnings_of(fit: Fit, budget: int) -> list[str]:
@@ -109,7 +102,7 @@ def warnings_of(fit: Fit, budget: int) -> list[str]:
     warn("NOT A SOLUTION", ~ok, "p is only the nearest point found.")
     if not ok.any():
         return lines
-    p_value = diagnostic(fit, "p_value", budget) if has_counts(fit) else np.ones(len(ok))
+    p_value = diagnostic(fit, "p_value", budget) if fit.inputs.counted else np.ones(len(ok))
     if not isinstance(p_value, Missing):
         p_value = np.where(ok, np.ravel(p_value), 1)
         figures = "" if shape else f" ({goodness(fit)})" if p_value[0] < DOUBTFUL else ""

@@ -1,8 +1,10 @@
 """A fit as a DataFrame, and as a CSV file that a spreadsheet can open safely."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +13,11 @@ from umaxent import checks
 from umaxent.core.batch import Array
 from umaxent.display import findings
 from umaxent.display.findings import PATIENT, Missing
-from umaxent.fit import Fit
 from umaxent.labels import Labels
 from umaxent.table import as_index
+
+if TYPE_CHECKING:
+    from umaxent.fit import Fit
 
 # A spreadsheet runs a cell that begins like this. A plain number, or a lone sign, is harmless.
 FORMULA = re.compile(r"(?![-+][\d.]*\Z)\s*[-+=@]")
@@ -21,7 +25,7 @@ FORMULA = re.compile(r"(?![-+][\d.]*\Z)\s*[-+=@]")
 
 def to_frame(fit: Fit, of: str, level: float) -> pd.DataFrame:
     checks.check_choice("of", of, ("p", "weights", "signals"))
-    findings.check_level(level)
+    checks.chance("level", level)
     inputs, warnings = fit.inputs, findings.warnings_of(fit, PATIENT)
     if of == "signals":
         frame = signal_frame(fit)

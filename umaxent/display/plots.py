@@ -1,7 +1,9 @@
 """A fit as a figure: the estimate with its intervals, and observed against fitted signals."""
 
+from __future__ import annotations
+
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,11 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from umaxent import checks
 from umaxent.core.batch import Array
 from umaxent.display import findings
 from umaxent.display.findings import PATIENT, Missing, label
-from umaxent.fit import Fit
 from umaxent.labels import Labels
+
+if TYPE_CHECKING:
+    from umaxent.fit import Fit
 
 FITTED, ALARM = "#0072B2", "#B34700"
 # Up to FEW positions are drawn as points with their labels. Past MANY, a curve has more points
@@ -26,7 +31,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def plot(fit: Fit, level: float) -> Figure:
-    findings.check_level(level)
+    checks.chance("level", level)
     inputs, p = fit.inputs, fit.solution.p[:PROBLEMS]
     if not len(p):
         raise ValueError("this batch is empty, so there is nothing to plot")
@@ -51,7 +56,7 @@ def plot(fit: Fit, level: float) -> Figure:
     elif isinstance(ends, Missing):
         first.set_title("Estimate, without intervals")
     else:
-        spread = f"{100 * level:g}% intervals" if findings.has_counts(fit) else "its feasible range"
+        spread = f"{100 * level:g}% intervals" if fit.inputs.counted else "its feasible range"
         first.set_title(f"Estimate, with {spread}")
 
     panels = zip(others, inputs.seen, findings.signals_of(fit), strict=False)

@@ -1,9 +1,11 @@
 """A fit in words and tables, laid out once for the terminal and the notebook."""
 
+from __future__ import annotations
+
 import html
 from math import prod
 from textwrap import fill
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,9 @@ from umaxent import checks
 from umaxent.core.batch import Array
 from umaxent.display import findings
 from umaxent.display.findings import GLANCE, PATIENT, Missing, label
-from umaxent.fit import Fit
+
+if TYPE_CHECKING:
+    from umaxent.fit import Fit
 
 WIDTH = 100
 # The rows of a table in a summary, and in a repr; and the states of a batch's table.
@@ -77,7 +81,7 @@ def brief(fit: Fit) -> str:
 
 
 def summarise(fit: Fit, level: float = 0.95, budget: int = PATIENT) -> Summary:
-    findings.check_level(level)
+    checks.chance("level", level)
     page = Page(title(fit), findings.warnings_of(fit, budget), [], [])
     if fit.inputs.shape:
         page.tables.append(batch_table(fit))
@@ -102,7 +106,7 @@ def title(fit: Fit) -> str:
         parts.append(plural(len(inputs.seen), "channel"))
     if inputs.shape:
         return ", ".join(parts) + f", a batch of shape {inputs.shape}"
-    if findings.has_counts(fit):
+    if fit.inputs.counted:
         total = sum(seen.counts.sum() for seen in inputs.seen if seen.counts is not None)
         parts.append(f"N = {total:,.12g}")
     return ", ".join(parts) + f": {fit.status}"
@@ -129,7 +133,7 @@ def state_table(fit: Fit, states: Array, ends: Array | None = None) -> Cells:
     # Four digits of the largest probability, and two of the widest interval.
     width = np.ptp(values, axis=1).max()
     decimals = max(4, 3 - int(np.floor(np.log10(values[:, 0].max()))))
-    if width > 1e-7 and findings.has_counts(fit):
+    if width > 1e-7 and fit.inputs.counted:
         decimals = max(decimals, 1 - int(np.floor(np.log10(width))))
     table = [["state", "p", "low", "high"][: 1 + values.shape[1]]]
     for state, row in zip(states, values, strict=True):
@@ -175,7 +179,7 @@ def weight_tables(fit: Fit, budget: int) -> list[Cells]:
 
 
 def notes(fit: Fit, ends: Array | Missing, level: float, budget: int) -> list[str]:
-    lines, counted = [], findings.has_counts(fit)
+    lines, counted = [], fit.inputs.counted
     if isinstance(ends, Missing):
         lines.append(f"Intervals: {ends.reason}.")
     elif counted:

@@ -14,6 +14,7 @@ import numpy as np
 from umaxent.channels import Channel, expand
 from umaxent.core.batch import Array
 from umaxent.core.linear import solve_linear
+from umaxent.core.terms import shortfalls
 
 # The most numbers that a step may build for one interval, which allows a table of 4,096 states or
 # a product of 9 qubits; and for all the intervals of a call, which then takes some tens of seconds.
@@ -186,9 +187,7 @@ class Calibration(NamedTuple):
         total = np.zeros(len(tables[0]))
         for counts, table in zip(self.counts, tables, strict=True):
             expected = table * counts.sum(axis=-2, keepdims=True)
-            ratio = np.divide(expected, counts, out=np.ones_like(table), where=counts > 0)
-            summands = np.where(counts > 0, counts * (ratio - 1 - np.log(ratio)), expected)
-            total += 2 * summands.sum(axis=(1, 2))
+            total += 2 * shortfalls(counts, expected).sum(axis=(1, 2))
         return total
 
     def derivatives(self, tables: tuple[Array, ...], p: Array) -> list[Derivative]:

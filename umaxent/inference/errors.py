@@ -6,13 +6,14 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array, take
-from umaxent.core.linear import TINY
+from umaxent.core.linear import TINY, principal_axes
+from umaxent.core.model import weights_of
 from umaxent.core.problem import Problem
-from umaxent.fit import Fit, weights_of
 from umaxent.inference.calibration import smoothed
-from umaxent.inference.information import directions, precision
+from umaxent.inference.fisher import directions, precision
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.summit import MAX_STEPS, best_of, climb, estimates, inward, summits
+from umaxent.solved import Solved
 
 # The largest side of a square matrix over the states.
 MAX_SIDE = 2048
@@ -36,7 +37,7 @@ def spread_at(chunk: Chunk, p: Array, of: str) -> Spread:
     problem, likelihood = chunk.problem, chunk.likelihood
     tables = tuple(smoothed(counts, 0.0) for counts in likelihood.counts)
     support = problem.prior > 0 if problem.sampled and likelihood.free else p > 0
-    chart, finite, blind, idle = directions(chunk, p, support, tables)
+    at, chart, finite, blind, idle = directions(chunk, p, support, tables)
     if problem.sampled:
         finite = whitened(finite, chart.hessian(0 * p, [precision(chunk, p)]))
 
@@ -46,14 +47,14 @@ def spread_at(chunk: Chunk, p: Array, of: str) -> Spread:
         used[0] = True
         tilts = chart.tilts(steps[:, used])
         if of == "p":
-            return np.multiply(tilts, chart.p[:, None], out=tilts)
+            return np.multiply(tilts, at[:, None], out=tilts)
         n, k, _ = tilts.shape
         return weights_in(problem, np.arange(n).repeat(k), tilts.reshape(n * k, -1)).reshape(
             n, k, -1
         )
 
     # The most that a step of length 1 can move each quantity.
-    motion = np.sqrt(chart.p)
+    motion = np.sqrt(at)
     if of == "weights":
         blind = np.concatenate([blind, idle], axis=1)
         motion = lengths(image(np.eye(idle.shape[1]) + 0 * idle))
@@ -63,10 +64,10 @@ def spread_at(chunk: Chunk, p: Array, of: str) -> Spread:
 
 def whitened(steps: Array, information: Array) -> Array:
     """Mix steps into independent ones that are each one standard error long. Zeros stay zero."""
-    steps = steps / np.sqrt(np.maximum(np.vecdot(steps @ information, steps), TINY))[..., None]
     matrix = steps @ information @ steps.mT
-    np.einsum("nii->ni", matrix)[...] = 1
-    sizes, axes = np.linalg.eigh(matrix)
+    diagonal = np.einsum("nii->ni", matrix)
+    diagonal[...] = np.maximum(diagonal, TINY)
+    sizes, axes = principal_axes(matrix)
     return axes.mT @ steps / np.sqrt(np.maximum(sizes, np.finfo(float).eps))[..., None]
 
 
@@ -81,7 +82,7 @@ def lengths(stack: Array) -> Array:
 
 def spread(chunk: Chunk, of: str) -> Spread:
     problem, model = chunk.problem, chunk.likelihood.model
-    p = chunk.fit.solution.p[chunk.rows]
+    p = chunk.solution.p
     # Near infinite weights a curved family stops moving, and its information says nothing of p.
     # So step back to where the vanishing states are improbable, at almost no cost in likelihood.
     faint = np.flatnonzero(((p < FAINT) & (problem.prior > 0)).any(axis=-1))
@@ -119,7 +120,7 @@ def rivalry(chunk: Chunk, errors: Array, own_errors: Array, of: str) -> Array:
     return found[:, None]
 
 
-def each_spread(fit: Fit, of: str, calibration: bool, summarise: Any, square: bool) -> Array:
+def each_spread(fit: Solved, of: str, calibration: bool, summarise: Any, square: bool) -> Array:
     checks.check_choice("of", of, ("p", "weights"))
     n_states, free = fit.inputs.prior.shape[-1], fit.inputs.features is None
     if of == "p" and n_states > MAX_SIDE and (free or square):
@@ -138,7 +139,7 @@ def each_spread(fit: Fit, of: str, calibration: bool, summarise: Any, square: bo
     return fit.inputs.shaped(each_chunk(fit, calibration, run))
 
 
-def standard_errors(fit: Fit, of: str, calibration: bool) -> Array:
+def standard_errors(fit: Solved, of: str, calibration: bool) -> Array:
     """See `Fit.standard_errors`."""
 
     def summarise(finite: Array, blind: Array) -> Array:
@@ -147,7 +148,7 @@ def standard_errors(fit: Fit, of: str, calibration: bool) -> Array:
     return each_spread(fit, of, calibration, summarise, square=False)
 
 
-def covariance(fit: Fit, of: str, calibration: bool) -> Array:
+def covariance(fit: Solved, of: str, calibration: bool) -> Array:
     """See `Fit.covariance`."""
 
     def summarise(finite: Array, blind: Array) -> Array:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array, take
-from umaxent.fit import Fit
-from umaxent.inference.information import directions, expected_counts, signal_rows
+from umaxent.inference.fisher import directions, expected_counts, signal_rows
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.summit import accuracy, best_of, summits, vanished
+from umaxent.solved import Solved
 
 # A signal that was never seen, and is expected fewer times than this, is impossible at the maximum.
 IMPOSSIBLE = 1e-3
@@ -26,7 +26,7 @@ class Goodness(NamedTuple):
     p_value: Any
 
 
-def goodness_of_fit(fit: Fit, calibration: bool) -> Goodness:
+def goodness_of_fit(fit: Solved, calibration: bool) -> Goodness:
     """See `Fit.goodness_of_fit`."""
     return Goodness(*map(fit.inputs.shaped, each_chunk(fit, calibration, goodness)))
 

@@ -16,14 +16,13 @@ from umaxent.core.batch import Array, join, take
 from umaxent.core.family import LogLinear
 from umaxent.core.linear import TINY
 from umaxent.core.newton import minimise
-from umaxent.fit import Fit
 from umaxent.inference import summit
-from umaxent.inference.information import precision
+from umaxent.inference.fisher import precision
 from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
 from umaxent.inference.rectify import rectified
-from umaxent.inference.steps import Chart
 from umaxent.inference.summit import Points
+from umaxent.solved import Solved
 
 # The most states that get an interval each in one call, without features and with them.
 MAX_FREE, MAX_CURVED = 256, 1024
@@ -120,7 +119,7 @@ def simple(chunk: Chunk, peaks: Points, top: Points, cutoff: float) -> Array:
     family, p = chunk.likelihood.model.family, np.exp(top.log_p)
     if not chunk.problem.sampled or not isinstance(family, LogLinear):
         return np.zeros(len(p), dtype=bool)
-    information = Chart.of(family, p).hessian(0 * p, [precision(chunk, p)])
+    information = family.chart(p).hessian(0 * p, [precision(chunk, p)])
     small = np.linalg.eigvalsh(information + family.idle * 1e9)[:, 0] * SMALL**2 > cutoff
     ratios = (np.exp(peaks.log_p) + TINY) / (p[peaks.owner] + TINY)
     strays = (np.abs(np.log(ratios)) > SMALL).any(axis=1)
@@ -173,7 +172,7 @@ def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     return np.where(beaten, widest, np.maximum(best, settled))
 
 
-def targets_of(fit: Fit, of: Any) -> Array:
+def targets_of(fit: Solved, of: Any) -> Array:
     """Return `of` as a checked vector or matrix."""
     n_states = fit.inputs.prior.shape[-1]
     if of is None:
@@ -195,11 +194,10 @@ def targets_of(fit: Fit, of: Any) -> Array:
     return targets
 
 
-def interval(fit: Fit, level: float, of: Any, calibration: bool) -> Array:
+def interval(fit: Solved, level: float, of: Any, calibration: bool) -> Array:
     """See `Fit.interval`."""
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {level!r}")
-    cutoff = NormalDist().inv_cdf((1 - float(level)) / 2) ** 2
+    level = checks.chance("level", level)
+    cutoff = NormalDist().inv_cdf((1 - level) / 2) ** 2
     given = targets_of(fit, of)
     targets = np.atleast_2d(given)
     # Measured from their least values, so that a large offset costs no digits.
@@ -207,7 +205,7 @@ def interval(fit: Fit, level: float, of: Any, calibration: bool) -> Array:
     both = np.concatenate([offset[:, None] - targets, targets - offset[:, None]])
 
     def run(chunk: Chunk) -> Array:
-        p, problem = fit.solution.p[chunk.rows], chunk.problem
+        p, problem = chunk.solution.p, chunk.problem
         low, high = np.split(greatest(chunk, both, cutoff), 2, axis=1)
         ends = np.stack([offset - low, offset + high], axis=-1)
         if chunk.likelihood.free and problem.sampled:

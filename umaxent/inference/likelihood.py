@@ -7,17 +7,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from umaxent.channels import expand
-from umaxent.core.batch import Array, n_entries
+from umaxent.core.batch import Array, n_entries, take
 from umaxent.core.free import STUBBORN_STATES, Free
 from umaxent.core.model import Model, model_of
-from umaxent.core.problem import Problem, Source
+from umaxent.core.problem import Problem, Solution, Source
 from umaxent.core.rows import Dense, Rows, Shared
 from umaxent.core.terms import Deviance
 from umaxent.core.wide import Wide
-from umaxent.fit import Fit
 from umaxent.inference.calibration import Calibration, Derivative, Recipe
 from umaxent.inputs import check_possible
 from umaxent.programs.statistics import Statistic, deviance
+from umaxent.solved import Solved
 
 T = TypeVar("T")
 
@@ -134,19 +134,23 @@ class Likelihood(NamedTuple):
 class Chunk(NamedTuple):
     """The problems at these `rows` of a fit's flattened batch."""
 
-    fit: Fit
+    fit: Solved
     rows: Array
     problem: Problem
     likelihood: Likelihood
 
     @property
+    def solution(self) -> Solution:
+        return take(self.fit.solution, self.rows)
+
+    @property
     def infeasible(self) -> Array:
         """Mark the problems for which no p was found that gives the exact signals."""
-        return self.problem.residual(self.fit.solution.p[self.rows]) > self.problem.tolerance
+        return self.problem.residual(self.solution.p) > self.problem.tolerance
 
 
 def each_chunk(
-    fit: Fit, calibration: bool, function: Callable[[Chunk], T], n_targets: int = 1
+    fit: Solved, calibration: bool, function: Callable[[Chunk], T], n_targets: int = 1
 ) -> T:
     """Call `function` on each chunk of a fit's batch, and join what it returns."""
     seen = fit.inputs.seen

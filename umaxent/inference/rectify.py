@@ -14,7 +14,7 @@ from umaxent.core.batch import Array, take
 from umaxent.core.family import centre
 from umaxent.core.free import respond
 from umaxent.core.terms import Curvature
-from umaxent.inference.information import expected_counts, precision, with_detection
+from umaxent.inference.fisher import expected_counts, precision, with_detection
 from umaxent.inference.likelihood import Chunk
 from umaxent.inference.summit import best_of, summits, vanished
 

@@ -5,54 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import Family, LogLinear, centre, centre_rows, local_model, whiten
+from umaxent.core.family import Family, centre
 from umaxent.core.free import Free, respond
 from umaxent.core.linear import solve_downhill
 from umaxent.core.rows import Rows
 from umaxent.core.terms import Curvature
-from umaxent.core.wide import Wide
 from umaxent.inference.calibration import Blurred, Derivative, spread
 from umaxent.inference.likelihood import Detected
 
 # A negative curvature counts as a positive one, smaller by this factor, to leave saddles fast.
 SADDLE = 0.3
-
-
-class Chart(NamedTuple):
-    """Coordinates on a family near p: the weights of `centred` rows, or of a wide family's axes."""
-
-    family: Any
-    p: Array
-    centred: Array | None
-
-    @classmethod
-    def of(cls, family: Family, p: Array, *, whitened: bool = False) -> "Chart":
-        if isinstance(family, Wide):
-            return cls(family, p, None)
-        basis = family.basis if isinstance(family, LogLinear) else np.eye(p.shape[-1])
-        centred = centre_rows(basis, p)
-        return cls(family, p, whiten(centred, p) if whitened else centred)
-
-    def hessian(self, diagonal: Array, curvatures: Any) -> Array:
-        if self.centred is not None:
-            return local_model(self.centred, self.p, self.p, diagonal, curvatures)[1]
-        axes = self.family.axes
-        return axes.T @ self.family.quadratic(self.p, self.p, diagonal, curvatures)[1] @ axes
-
-    def slopes(self, forces: Array) -> Array:
-        """Map a stack of centred gradients in p to gradients in the coordinates."""
-        flows = forces * self.p[:, None]
-        if self.centred is not None:
-            return flows @ self.centred.mT
-        return np.stack([(self.family.features @ flow.T).T for flow in flows]) @ self.family.axes
-
-    def tilts(self, steps: Array) -> Array:
-        """Map a stack of steps in the coordinates to changes in log p."""
-        if self.centred is not None:
-            return steps @ self.centred
-        tilts = np.stack([step @ self.family.axes.T @ self.family.features for step in steps])
-        tilts -= np.vecdot(tilts, self.p[:, None])[..., None]
-        return tilts
 
 
 class System(NamedTuple):
@@ -93,6 +55,6 @@ class System(NamedTuple):
         forces = centre(forces, p[:, None])
         if isinstance(self.family, Free):
             return respond(p, self.diagonal, curvatures, forces, self.family.dense_states)
-        chart = Chart.of(self.family, p, whitened=bool(self.rigid))
+        chart = self.family.chart(p, np.arange(len(p)) if self.rigid else None)
         hessian = chart.hessian(self.diagonal, curvatures)
         return chart.tilts(solve_downhill(hessian, chart.slopes(forces), SADDLE))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from umaxent.core.batch import Array, join, take
 from umaxent.core.family import normalise
 from umaxent.core.newton import minimise
 from umaxent.core.problem import Problem, log
-from umaxent.fit import Fit
 from umaxent.inference.calibration import smoothed
 from umaxent.inference.likelihood import Chunk, Likelihood
 from umaxent.inference.profile import Profile
@@ -33,10 +31,6 @@ class Points(NamedTuple):
     log_p: Array
     tables: tuple[Array, ...]
     deviance: Array  # infinite if the point is of no use
-
-
-# Each fit's maxima, which the test of fit, the standard errors and the intervals all need.
-FOUND: WeakKeyDictionary[Fit, dict[tuple[bool, int], Points]] = WeakKeyDictionary()
 
 
 def in_groups(
@@ -124,7 +118,7 @@ def inward(likelihood: Likelihood, start: Points, share: float) -> Points:
 
 def estimates(chunk: Chunk) -> Points:
     """Return the fit's own p and its alternatives, with the tables as they were observed."""
-    solution, likelihood = take(chunk.fit.solution, chunk.rows), chunk.likelihood
+    solution, likelihood = chunk.solution, chunk.likelihood
     owner = np.arange(len(chunk.rows))
     log_p = likelihood.model.log_prior + solution.tilt
     log_p -= normalise(likelihood.model.log_prior, solution.tilt)[1]
@@ -169,11 +163,8 @@ def climb(
 
 def summits(chunk: Chunk) -> Points:
     """Return local maxima of each problem's likelihood, or with no counts its known solutions."""
-    likelihood, found = chunk.likelihood, FOUND.setdefault(chunk.fit, {})
-    key = likelihood.calibration is None, chunk.rows[0]
-    if key not in found:
-        found[key] = search(chunk)
-    return found[key]
+    key = "summits", chunk.likelihood.calibration is None, chunk.rows[0]
+    return chunk.fit.once(key, lambda: search(chunk))
 
 
 def search(chunk: Chunk) -> Points:

@@ -67,7 +67,7 @@ def unstick(objective: Entropic, tilt: Array) -> tuple[Point, Array]:
 
 def hold_harder(problem: Problem, objective: Entropic, solution: Solution, seed: int) -> None:
     """Where the counts tore p off the exact constraints, start again from a point on them."""
-    rows = np.flatnonzero(~(solution.measured(problem).feasible & solution.converged))
+    rows = np.flatnonzero(~solution.measured(problem).ok)
     if not len(rows):
         return
     part, objective = take((problem, objective), rows)

@@ -8,9 +8,10 @@ from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.terms import Term
-from umaxent.core.wide import Wide, search_wide
+from umaxent.core.wide import Wide
 from umaxent.programs.boundary import take_limits
 from umaxent.programs.counts import BESIDE_EXACT, optimise, unstick
+from umaxent.programs.large import search_wide
 from umaxent.programs.statistics import deviance
 
 # A local optimum is listed as an alternative if its log-likelihood is within this of the best:

@@ -8,13 +8,15 @@ from umaxent.core.problem import Problem, Solution, Source
 from umaxent.core.quasi_newton import Preconditioner
 from umaxent.core.reduce import span_of, well_scaled
 from umaxent.core.rows import Shared, stack_rows
-from umaxent.core.wide import CHEAP_STEPS, Wide, inverse
+from umaxent.core.wide import Wide, inverse
 from umaxent.programs.boundary import take_limits
 
 # Past this many entries a pass over the features is what costs, and L-BFGS makes fewer of them.
 MANY_ENTRIES = 2**15
 # A larger dual variable shows features so nearly dependent that they need an orthogonal basis.
 WELL_POSED = 100.0
+# L-BFGS renews its preconditioner at these steps.
+REFRESHED = (0, 2)
 
 
 def match_moments(problem: Problem, moments: Array) -> Solution:
@@ -51,7 +53,7 @@ def match_many(problem: Problem, moments: Array) -> Solution:
     family, spreads = Wide(problem.features[0] if dense else problem.features), []
 
     def refresh(step: int, p: Array) -> Preconditioner | None:
-        if step not in CHEAP_STEPS[:2]:
+        if step not in REFRESHED:
             return None
         spreads.append(family.rough_covariance(p))
         return inverse(spreads[-1])

@@ -60,7 +60,7 @@ def solve_with_slack(
     """
     parts = [problem.features, *(source.channel for source in problem.exact + problem.sampled)]
     n_states = problem.prior.shape[-1]
-    dense = all(isinstance(part, np.ndarray) for part in parts)
+    dense = problem.dense and isinstance(problem.features, np.ndarray)
     if not dense or sum(part.shape[1] for part in parts) * n_states > ENTRIES:
         raise ValueError(
             f"slack needs dense features and channels with at most {ENTRIES:,} entries in all. "
@@ -87,8 +87,8 @@ def solve_with_slack(
             return divergence
         return deviance(problem).at(answer.p) / 2 + found.penalty * divergence
 
-    better = ~(found.feasible & found.converged) | (loss(strict) < loss(found))
-    kept = np.flatnonzero(better & strict.feasible & strict.converged)
+    better = ~found.ok | (loss(strict) < loss(found))
+    kept = np.flatnonzero(better & strict.ok)
     put(found, kept, take(strict._replace(optimal=np.zeros_like(strict.optimal)), kept))
     put(solution, rows, found)
     return solution

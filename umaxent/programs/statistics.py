@@ -22,8 +22,12 @@ class Statistic(NamedTuple):
             return 2 * self.size * np.fmin(self.misfit.value(self.rows.apply(p)), np.inf)
 
 
-def deviance(problem: Problem) -> Statistic:
-    """Return twice the log-likelihood ratio against the observed frequencies."""
+def deviance(problem: Problem, *, pool: bool = True) -> Statistic:
+    """Return twice the log-likelihood ratio against the observed frequencies.
+
+    Each sample has a row for each signal, after one for the chance of detection if events are lost.
+    With `pool`, an operator's signals that were never seen may share one row.
+    """
     blocks, frequencies, totals = [], [], []
     for channel, counts, efficiency in problem.sampled:
         total = counts.sum(axis=-1, keepdims=True)
@@ -36,7 +40,8 @@ def deviance(problem: Problem) -> Statistic:
             frequencies.append(detected)
             totals.append(-total / detected)
             total = total / detected
-        if not isinstance(channel, np.ndarray) and 2 * np.count_nonzero(counts) < counts.size:
+        operator = not isinstance(channel, np.ndarray)
+        if pool and operator and 2 * np.count_nonzero(counts) < counts.size:
             from umaxent.core.operators import pool_others
 
             seen = np.flatnonzero(counts)

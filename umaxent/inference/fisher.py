@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
+from umaxent.core.family import Chart
 from umaxent.core.linear import TINY
 from umaxent.core.problem import Problem
-from umaxent.core.rows import Dense, Rows, stack_rows
+from umaxent.core.rows import Dense, Rows
 from umaxent.core.terms import Curvature
 from umaxent.inference.calibration import Blurred, smoothed
 from umaxent.inference.likelihood import Chunk, Detected, lossy_spans
-from umaxent.inference.steps import Chart
+from umaxent.programs.statistics import deviance
 
 # A direction shows between none and all of the information that the states themselves would give
 # of it. Less than this part is rounding.
@@ -21,6 +22,7 @@ UNSEEN = 1e-12
 class Directions(NamedTuple):
     """Stacks of steps in a chart, each of length 1 in the Fisher metric, or else zero."""
 
+    p: Array  # where the chart is centred
     chart: Chart
     seen: Array  # they move the counted signals, and not the exact ones
     blind: Array  # they move p, and no signal
@@ -32,8 +34,9 @@ def directions(chunk: Chunk, p: Array, support: Array, tables: tuple[Array, ...]
     model = chunk.likelihood.model
     # With no features the same moves are open everywhere, even from a probability of zero.
     at = support * (1.0 if chunk.likelihood.free else p)
-    chart = Chart.of(model.family, at / at.sum(axis=-1, keepdims=True))
-    sizes, axes = np.linalg.eigh(chart.hessian(chart.p, []))
+    at /= at.sum(axis=-1, keepdims=True)
+    chart = model.family.chart(at)
+    sizes, axes = np.linalg.eigh(chart.hessian(at, []))
     moves = (sizes > UNSEEN)[..., None]
     steps = axes.mT * moves / np.sqrt(np.maximum(sizes, UNSEEN))[..., None]
     nothing = np.zeros(p.shape)
@@ -49,24 +52,20 @@ def directions(chunk: Chunk, p: Array, support: Array, tables: tuple[Array, ...]
         return steps * shown[..., None], steps * (real & ~shown)[..., None]
 
     if model.exact:
-        steps = split(steps, model.exact.rows, Curvature(np.ones((len(p), 1)) * model.exact.scale))[
-            1
-        ]
+        held = Curvature(np.ones((len(p), 1)) * model.exact.scale)
+        steps = split(steps, model.exact.rows, held)[1]
     seen = 0 * steps
     if chunk.problem.sampled:
         rows = signal_rows(chunk, tables)
-        seen, steps = split(steps, rows, fisher(chunk.problem, rows.apply(chart.p), whole=False))
-    return Directions(chart, seen, steps, axes.mT * ~moves)
+        seen, steps = split(steps, rows, fisher(chunk.problem, rows.apply(at), whole=False))
+    return Directions(at, chart, seen, steps, axes.mT * ~moves)
 
 
 def signal_rows(chunk: Chunk, tables: tuple[Array, ...]) -> Rows:
     """Return the likelihood's rows, but with no pooling of the signals that were never seen."""
     if chunk.likelihood.calibration:
         return Dense(chunk.likelihood.calibration.rows(tables))
-    blocks = []
-    for channel, _, efficiency in chunk.problem.sampled:
-        blocks += [channel] if efficiency is None else [efficiency[:, None], channel]
-    return stack_rows(blocks)
+    return deviance(chunk.problem, pool=False).rows
 
 
 def precision(chunk: Chunk, p: Array) -> tuple[Rows, Any]:
