@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.family import Family, centre, normalise
+from umaxent.core.batch import Array, put, take
+from umaxent.core.family import Curvatures, Family, centre, normalise
 from umaxent.core.terms import Term
 
 # The weight that stands for infinity. A constraint is missed by about 1 / RIGID, and the entropy's
@@ -22,6 +22,8 @@ RIGID = 1e11
 SOFT = 3.0
 # After a step of length d the stiffness grows by PACE / d², and by at most MAX_GROWTH.
 PACE, MAX_GROWTH = 0.1, 1e4
+# Each correction of a step about squares its error in the signals.
+CORRECTIONS = 2
 
 
 class Point(NamedTuple):
@@ -50,6 +52,7 @@ class Entropic(NamedTuple):
     family: Family
     log_prior: Array
     terms: tuple[Term, ...]
+    careful: bool = False  # correct each step that goes uphill, which most problems do not need
 
     @property
     def limit(self) -> Array:
@@ -105,8 +108,29 @@ class Entropic(NamedTuple):
             new = slope + curvature.times(rows.apply(flow)[:, None])[:, 0]
             multipliers.append(old + fraction * (new - old))
         trial = self.at(point.tilt + taken, point.stiffness, tuple(multipliers))
+        if self.careful and len(worse := np.flatnonzero(trial.value > point.value)):
+            pairs = zip(point.signals, self.terms, strict=True)
+            aims = tuple(q + term.rows.apply(fraction * flow) for q, term in pairs)
+            part, end, curved, aims = take((self, trial, tuple(curvatures), aims), worse)
+            put(trial, worse, part.corrected(end, curved, aims))
         length = np.sqrt(np.vecdot(np.maximum(p, trial.p) * taken, taken)) / np.ravel(fraction)
         return trial, length * reduce(np.maximum, [term.zoom for term in self.terms])
+
+    def corrected(self, point: Point, curvatures: Curvatures, aims: tuple[Array, ...]) -> Point:
+        """Move a trial back to the signals that its step aimed at: a second-order correction.
+
+        A stiff term makes a narrow curved valley. Straight steps along it must be tiny, and these
+        need not be.
+        """
+        bend, damping = np.ones_like(point.p), np.zeros(len(point.p))
+        for _ in range(CORRECTIONS):
+            force = np.zeros_like(point.p)
+            for (rows, curvature), q, aim in zip(curvatures, point.signals, aims, strict=True):
+                force += rows.transpose(curvature.times((q - aim)[:, None])[:, 0])
+            change = self.family.step(point.p, force, bend, damping, curvatures)
+            taken = self.family.restrain(change, self.log_prior + point.tilt)[0]
+            point = self.at(point.tilt + taken, point.stiffness, point.multipliers)
+        return point
 
     def tighten(self, point: Point, length: Array) -> tuple[Point, Array]:
         limit = self.limit

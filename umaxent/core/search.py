@@ -200,6 +200,7 @@ def explore(
             part = part._replace(family=Free(STUBBORN_STATES))
             again = through_interior(part)
         else:
+            part = part._replace(careful=True)
             again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], softened[rows]))
         last = np.where(landscape.unique[rows] | last_round, LAST_STEPS, 2 * MORE_STEPS)
         leading = start == ends.score.argmin(axis=1)[problem]

@@ -15,8 +15,8 @@ from umaxent.programs.program7 import solve_exact
 BESIDE_EXACT = 1e-4 * RIGID
 # How much stiffer exact constraints become where the counts have prevailed over them.
 HARDER = 1e3
-# Unguarded steps need about this many to leave a curved valley and come back to it.
-BOLD_STEPS = 40
+# Each update of the multipliers shrinks what a constraint gives by a factor of 1,000 or more.
+UPDATES = 3
 
 
 def weakness(problem: Problem) -> Array | float:
@@ -42,51 +42,26 @@ def optimise(
     solution = solution_of(search(objective, landscape, seed), convex, within)
     if len(objective.terms) > 1:
         take_up_give(objective, solution, np.arange(len(convex)))
-        if problem.exact:
-            hold_harder(problem, objective, solution, seed)
     elif isinstance(region := term.misfit, Region):
         over = region.distance(term.rows.apply(solution.p)) / region.radius - 1
         take_up_give(objective, solution, np.flatnonzero((over > EDGE) & (over < GIVE)))
+    if problem.exact and len(rows := np.flatnonzero(~solution.measured(problem).ok)):
+        put(solution, rows, hold_harder(*take((problem, objective), rows), seed))
     return solution.measured(problem)
 
 
-def unstick(objective: Entropic, tilt: Array) -> tuple[Point, Array]:
-    """Minimise at the final stiffness, first trying whether unguarded steps get further.
-
-    Where one channel is far stiffer than another, a descent crawls along a curved valley, while
-    Newton's steps, none refused, leave it and come back lower down.
-    """
-    point = bold = objective.at(tilt, np.inf)
-    with np.errstate(all="ignore"):
-        for _ in range(BOLD_STEPS):
-            bold = objective.propose(bold, np.zeros(len(tilt)))[0]
-            lower = np.flatnonzero(bold.value < point.value)
-            put(point, lower, take(bold, lower))
-    return minimise(objective, point)
-
-
-def hold_harder(problem: Problem, objective: Entropic, solution: Solution, seed: int) -> None:
-    """Where the counts tore p off the exact constraints, start again from a point on them."""
-    rows = np.flatnonzero(~solution.measured(problem).ok)
-    if not len(rows):
-        return
-    part, objective = take((problem, objective), rows)
+def hold_harder(problem: Problem, objective: Entropic, seed: int) -> Solution:
+    """The counts have torn p off the exact constraints, so start again from a point on them."""
     held, *others = objective.terms
     objective = objective._replace(terms=(held._replace(limit=held.limit * HARDER), *others))
-    exact_alone = solve_exact(part, seed)
-    point, converged = unstick(objective, exact_alone.tilt)
-    found = exact_alone._replace(p=point.p, tilt=point.tilt, converged=converged)
-    take_up_give(objective, found, np.arange(len(rows)))
+    alone = solve_exact(problem, seed)
+    point, converged = settle(objective, alone.tilt)
+    found = Solution.of(point.p, point.tilt, optimal=False)._replace(converged=converged)
+    take_up_give(objective, found, np.arange(len(converged)))
     # An empty region leaves no compromise worth having, and the exact channels are not to blame.
-    lost = np.flatnonzero(~found.measured(part).feasible)
-    put((found.p, found.tilt), lost, take((exact_alone.p, exact_alone.tilt), lost))
-    found.converged[lost] = False
-    put(
-        (solution.p, solution.tilt, solution.converged),
-        rows,
-        (found.p, found.tilt, found.converged),
-    )
-    solution.optimal[rows] = False
+    lost = np.flatnonzero(~found.measured(problem).feasible)
+    put((found.p, found.tilt, found.converged), lost, (alone.p[lost], alone.tilt[lost], lost < 0))
+    return found
 
 
 def take_up_give(objective: Entropic, solution: Solution, rows: Array) -> None:
@@ -96,7 +71,7 @@ def take_up_give(objective: Entropic, solution: Solution, rows: Array) -> None:
     objective = take(objective, rows)
     goals = [term.misfit for term in objective.terms]
     point = objective.at(solution.tilt[rows], np.inf)
-    for _ in range(3):
+    for _ in range(UPDATES):
         terms = []
         for term, goal, q in zip(objective.terms, goals, point.signals, strict=True):
             aim = term.misfit
@@ -108,5 +83,12 @@ def take_up_give(objective: Entropic, solution: Solution, rows: Array) -> None:
             terms.append(term._replace(misfit=aim))
         objective = objective._replace(terms=tuple(terms))
         slopes = tuple(term.slope(q) for term, q in zip(terms, point.signals, strict=True))
-        point, _ = minimise(objective, objective.at(point.tilt, np.inf, slopes))
+        point = settle(objective, point.tilt, slopes)[0]
     solution.p[rows], solution.tilt[rows] = point.p, point.tilt
+
+
+def settle(
+    objective: Entropic, tilt: Array, multipliers: tuple[Array, ...] | None = None
+) -> tuple[Point, Array]:
+    """Minimise from `tilt` at the final stiffness, where valleys are narrowest."""
+    return minimise(objective._replace(careful=True), objective.at(tilt, np.inf, multipliers))

@@ -4,13 +4,12 @@ import numpy as np
 
 from umaxent.core.batch import Array, put, take
 from umaxent.core.model import Model, model_of, solution_of
-from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic
 from umaxent.core.problem import Problem, Solution
 from umaxent.core.terms import Term
 from umaxent.core.wide import Wide
 from umaxent.programs.boundary import take_limits
-from umaxent.programs.counts import BESIDE_EXACT, optimise, unstick
+from umaxent.programs.counts import BESIDE_EXACT, optimise, settle
 from umaxent.programs.large import search_wide
 from umaxent.programs.statistics import deviance
 
@@ -44,8 +43,8 @@ def solve_penalised(problem: Problem, model: Model, penalty: Array | float, seed
     if not model.exact_terms() and len(rows := np.flatnonzero(~solution.converged)):
         # Weights that run off to infinity at several speeds may never settle, but the fit does.
         objective = take(Entropic(model.family, model.log_prior, (term,)), rows)
-        point = unstick(objective, solution.tilt[rows])[0]
-        last, converged = minimise(objective, point)
+        point = settle(objective, solution.tilt[rows])[0]
+        last, converged = settle(objective, point.tilt, point.multipliers)
         converged |= np.abs(point.value - last.value) * penalty[rows] < SETTLED
         put((solution.p, solution.tilt, solution.converged), rows, (last.p, last.tilt, converged))
     return solution
