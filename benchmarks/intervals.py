@@ -158,6 +158,38 @@ def with_intervals(seen, features):
     return um.solve(seen, features, progress=False).interval()
 
 
+def weak_problem(rng, n_states, n_features, n_signals, size):
+    """Return real features, a channel and few counts, which leave a large and crooked region."""
+    features = rng.standard_normal((n_features, n_states))
+    channel = rng.dirichlet(np.full(n_signals, rng.choice([0.3, 2])), n_states).T
+    truth = softmax(rng.normal(0, 0.7, n_features) @ features)
+    return features, channel, rng.multinomial(size, channel @ truth)
+
+
+def shortfall(seen, features, p):
+    """Return how far outside the intervals lies any row of `p` that is within the 95% region."""
+    fit = um.solve(seen, features, method="ml")
+    loglik = xlogy(seen.counts, p @ np.asarray(seen.channel).T).sum(axis=1)
+    inside = p[loglik >= max(loglik.max(), fit.loglik) - chi2.ppf(0.95, 1) / 2]
+    low, high = um.solve(seen, features).interval().T
+    return np.maximum(low - inside, inside - high).max(initial=0)
+
+
+def reach(rng, count=100) -> None:
+    """Compare the search for the ends with 400,000 random members of the family."""
+    for n_features in (1, 2, 3, 4):
+        gaps = []
+        for _ in range(count):
+            sizes = rng.choice([8, 20, 40]), n_features, rng.integers(2, 7)
+            features, channel, counts = weak_problem(rng, *sizes, rng.choice([20, 200, 2000]))
+            scales = np.exp(rng.uniform(-1, 3.5, (400_000, 1)))
+            p = softmax(scales * rng.standard_normal((len(scales), n_features)) @ features, axis=1)
+            gaps.append(shortfall(um.Observed(channel, counts=counts), features, p))
+        name = f"{count} weak problems, {n_features} features"
+        report(f"{name}: those with an end short by over 0.01", np.sum(np.array(gaps) > 0.01))
+        report(f"{name}: the worst shortfall", max(gaps))
+
+
 def speed(rng) -> None:
     drawn = problems.draw(3, 5, 60, rng=rng)
     clear = np.broadcast_to(faithful(10, 0.6), (60, 10, 10))
@@ -199,3 +231,4 @@ if __name__ == "__main__":
     generator = np.random.default_rng(int(sys.argv[1]) if len(sys.argv) > 1 else 2305)
     speed(generator)
     coverage(generator)
+    reach(generator)

@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 from scipy.special import softmax
 
 import umaxent as um
-from benchmarks.intervals import scipy_profile
+from benchmarks.intervals import scipy_profile, shortfall, weak_problem
 from umaxent import channels
 from umaxent.channels import chain, detector, from_confusion, joint, product
 from umaxent.inference import summit
@@ -269,3 +269,11 @@ def test_too_much_calibration_is_refused_with_the_way_out():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         fitted(A, [4, 3, 2]).interval(**arguments)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_intervals_hold_every_point_of_a_grid_that_the_data_allow(seed):
+    features, channel, counts = weak_problem(np.random.default_rng(seed), 40, 2, 2, 20)
+    steps = np.sinh(np.linspace(-3.5, 3.5, 141))
+    p = softmax(np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) @ features, axis=1)
+    assert shortfall(um.Observed(channel, counts=counts), features, p) < 0.01

@@ -12,6 +12,7 @@ from umaxent.core.newton import CONVERGED, minimise
 from umaxent.core.objective import RIGID, SOFT, Entropic, Point
 from umaxent.core.optima import UNFINISHED, Optima, distinct, judge, n_places
 from umaxent.core.rows import Identity
+from umaxent.core.starts import opposite_pairs, scaled_into
 from umaxent.core.terms import Deviance, Term
 
 
@@ -77,10 +78,7 @@ class Landscape(NamedTuple):
 def search(
     objective: Entropic, landscape: Landscape, seed: int, rounds: int = len(ROUNDS)
 ) -> Optima:
-    """Find the best optima of each problem.
-
-    Every problem sees the same random numbers, so its answer does not depend on its batch.
-    """
+    """Find the best optima of each problem."""
     n, n_states = objective.log_prior.shape
     rng = np.random.default_rng(seed)
     entries = n_states + n_entries(objective) // max(n, 1)
@@ -98,9 +96,7 @@ def search(
             pending = pending[~optima.valid[pending, 0] & (count * entries <= LAST_RESORT)]
         if not len(pending):
             break
-        # Starts come in opposite pairs, which cover the directions more evenly.
-        noise = rng.standard_normal((count // 2 + 1, n_states)).repeat(2, axis=0)[-count:]
-        noise[::2] *= -1
+        noise = opposite_pairs(rng, count, n_states)
         wanted = np.ones((n, count), dtype=bool)
         wanted[landscape.unique & (stage == 0), 1:] = False
         at_once = max(MAX_ENTRIES // entries, 1)
@@ -161,9 +157,7 @@ def explore(
     objective, landscape = take((objective, landscape), problem)
     isolated, softened = landscape.surplus >= 0, np.full(len(start), SOFTENED) * landscape.weakness
     spread, stiffness = take(starts, start)
-    tilt = objective.family.project(noise[start])
-    size = np.sqrt(np.vecdot(tilt, tilt) / tilt.shape[-1])
-    tilt *= np.where(size > 0, spread / size, 0)[:, None]
+    tilt = scaled_into(objective.family, noise[start], spread)
     if (lift := buried(objective.log_prior) * spread[:, None]).any():
         tilt += objective.family.project(lift)
     # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.

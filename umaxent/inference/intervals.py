@@ -1,7 +1,7 @@
 """Profile-likelihood intervals for linear functions of p.
 
 Each end is the greatest `target @ p` in the confidence region. In a curved family that region can
-be bent or in pieces, so scouts come at it from far outside, every point found in it is offered to
+be bent or in pieces, so a survey adds starts all over it, every point found in it is offered to
 every end, and an end that is beaten starts again from there.
 """
 
@@ -22,6 +22,7 @@ from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
 from umaxent.inference.rectify import rectified
 from umaxent.inference.summit import Points
+from umaxent.inference.survey import survey
 from umaxent.solved import Solved
 
 # The most states that get an interval each in one call, without features and with them.
@@ -36,8 +37,8 @@ NEAR = 10
 # The barrier starts at this part of the distance to the end: with features, where a stronger one
 # washes far starts back in; without features; and in later stages.
 FIRST_GAP, LATER_GAP = (0.05, 0.3), 0.01
-# How many scouts there are, and the range of the root mean square of their tilts.
-SCOUTS, SPREAD = 60, (2.0, 8.0)
+# The most starts that a survey may add.
+SCOUTS = 300
 # A region is small if log p varies in it by less than this.
 SMALL = 0.5
 # The most stages, and how many cutoffs the deviance may reach in the later ones.
@@ -115,21 +116,18 @@ def leaders(pool: Points, targets: Array) -> tuple[Array, Array]:
 
 
 def simple(chunk: Chunk, peaks: Points, top: Points, cutoff: float) -> Array:
-    """Say where scouts can be spared: every climb found one maximum, and its region is small."""
+    """Say where no survey is needed: the region is convex, or small around the only maximum."""
     family, p = chunk.likelihood.model.family, np.exp(top.log_p)
+    convex = chunk.likelihood.model.landscape.convex
     if not chunk.problem.sampled or not isinstance(family, LogLinear):
-        return np.zeros(len(p), dtype=bool)
+        return convex
     information = family.chart(p).hessian(0 * p, [precision(chunk, p)])
     small = np.linalg.eigvalsh(information + family.idle * 1e9)[:, 0] * SMALL**2 > cutoff
     ratios = (np.exp(peaks.log_p) + TINY) / (p[peaks.owner] + TINY)
     strays = (np.abs(np.log(ratios)) > SMALL).any(axis=1)
     # With no more signals than weights, a second maximum is as good as the first, and not rare.
     surplus = sum(source.values.shape[-1] - 1 for source in chunk.problem.sampled) > family.rank
-    return (
-        small
-        & (surplus | chunk.likelihood.model.landscape.convex)
-        & (np.bincount(peaks.owner, strays) == 0)
-    )
+    return convex | (small & surplus & (np.bincount(peaks.owner, strays) == 0))
 
 
 def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
@@ -143,13 +141,13 @@ def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     if likelihood.free:  # The barrier left the maximum better centred than the estimate is.
         start = take(top, start.owner)
     which = np.resize(np.arange(len(targets)), best.size)
-    if count := summit.n_starts(chunk.problem, SCOUTS):
-        aims = np.resize(np.random.default_rng(chunk.fit.seed).permutation(len(targets)), count)
-        scouts = summit.scattered(chunk, count, SPREAD, targets[aims])
-        sent = (scouts, np.resize(aims, len(scouts.owner)))
-        start, which = join(
-            [(start, which), take(sent, ~simple(chunk, peaks, top, cutoff)[scouts.owner])]
-        )
+    if most := summit.n_starts(chunk.problem, SCOUTS):
+        sent = [
+            take(survey(likelihood, take(top, [row]), targets, cutoff, chunk.fit.seed), slice(most))
+            for row in np.flatnonzero(~simple(chunk, peaks, top, cutoff))
+        ]
+        start, which = join([(start, which), *sent])
+        pool = join([pool, take(start, start.deviance <= top.deviance[start.owner] + cutoff)])
     base = np.exp(top.log_p) @ targets.T
     size = likelihood.statistic.size[:, None]
     noise = np.ptp(targets, axis=1) * (EXACT[True] + region.counted * ACCURACY / size)

@@ -10,6 +10,7 @@ from umaxent.core.batch import Array, join, take
 from umaxent.core.family import normalise
 from umaxent.core.newton import minimise
 from umaxent.core.problem import Problem, log
+from umaxent.core.starts import opposite_pairs, scaled_into
 from umaxent.inference.calibration import smoothed
 from umaxent.inference.likelihood import Chunk, Likelihood
 from umaxent.inference.profile import Profile
@@ -60,31 +61,15 @@ def vanished(p: Array, size: Array) -> Array:
     return p < np.minimum(tiny, 0.5 / p.shape[-1])
 
 
-def scattered(
-    chunk: Chunk, count: int, spread: tuple[float, float], aims: Array | None = None
-) -> Points:
-    """Return random starts, leaning toward `aims`, for each problem whose family is curved.
-
-    Every problem sees the same random numbers, so its answer does not depend on its batch.
-    """
+def scattered(chunk: Chunk, count: int) -> Points:
+    """Return random starts for each problem whose family is curved."""
     model, rng = chunk.likelihood.model, np.random.default_rng(chunk.fit.seed)
-    curved = np.flatnonzero(~model.landscape.convex)
-    owner, log_p = np.repeat(curved, count), model.log_prior[:0]
+    owner = np.flatnonzero(~model.landscape.convex).repeat(count)
+    log_p = model.log_prior[owner]
     if len(owner):
-        family = take(model.family, owner)
-
-        def unit(tilts: Array) -> Array:
-            tilts = family.project(np.resize(tilts, (len(owner), tilts.shape[-1])))
-            return tilts / np.maximum(tilts.std(axis=1, keepdims=True), 1e-9)
-
-        # Opposite pairs cover the directions more evenly.
-        noise = rng.standard_normal((count // 2 + 1, log_p.shape[-1])).repeat(2, axis=0)[:count]
-        noise[::2] *= -1
-        tilt = unit(noise)
-        if aims is not None:
-            tilt = unit(tilt + 2 * unit(aims))
-        log_p = (
-            model.log_prior[owner] + np.resize(np.geomspace(*spread, count), (len(owner), 1)) * tilt
+        starts = opposite_pairs(rng, count, log_p.shape[-1]), np.geomspace(*SPREAD, count)
+        log_p += scaled_into(
+            take(model.family, owner), *take(starts, np.arange(len(owner)) % count)
         )
     tables = tuple(smoothed(counts[owner], 0.5) for counts in chunk.likelihood.counts)
     return Points(owner, log_p, tables, np.full(len(owner), np.inf))
@@ -172,21 +157,12 @@ def search(chunk: Chunk) -> Points:
     if not chunk.problem.sampled:
         return known
     start = join(
-        [inward(likelihood, known, 0.3), scattered(chunk, n_starts(chunk.problem, STARTS), SPREAD)]
+        [inward(likelihood, known, 0.3), scattered(chunk, n_starts(chunk.problem, STARTS))]
     )
     gap = known.log_p.shape[-1] if likelihood.free else 0.1
     ends, converged = climb(likelihood, start, gap, FIRST_STEPS[likelihood.free])
     best = best_of(ends)
     if len(again := best[~converged[best]]):
-        ends = join(
-            [
-                ends,
-                climb(
-                    likelihood.stubborn(),
-                    inward(likelihood, take(ends, again), 0.01),
-                    gap / 100,
-                    MAX_STEPS,
-                )[0],
-            ]
-        )
+        start = inward(likelihood, take(ends, again), 0.01)
+        ends = join([ends, climb(likelihood.stubborn(), start, gap / 100, MAX_STEPS)[0]])
     return join([known, ends])
