@@ -15,6 +15,8 @@ from umaxent.core.linear import SINGULAR, solve_downhill, whitener
 BLOCK = 2**17
 # The preconditioner is the covariance on a sample of this many states for each feature.
 SAMPLE = 100
+# With up to this many times more states, the true covariance costs less than the steps it saves.
+WHOLE = 20
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,15 @@ class Wide:
         return total
 
     def rough_covariance(self, p: Array) -> Array:
-        """Estimate the features' covariance under p from a systematic sample of the states."""
+        """Estimate the features' covariance under p, from a sample if there are many states."""
         size = SAMPLE * self.features.shape[0]
+        sample, mass = (self, p) if len(p) <= WHOLE * size else self.sampled(p, size)
+        mean = sample.features @ mass
+        # A constant feature's variance is rounding, which must not be inverted.
+        return sample.covariance(mean, mass) + np.diag(SINGULAR * mean**2)
+
+    def sampled(self, p: Array, size: int) -> tuple["Wide", Array]:
+        """Return the family on a systematic sample of the states, and the mass of each."""
         # Golden-ratio spacing does not fall in step with a grid or a table.
         places = np.sort(np.arange(1, size + 1) * (5**0.5 - 1) / 2 % 1)
         totals = p.cumsum()
@@ -45,10 +54,7 @@ class Wide:
         # A little of the even distribution keeps rare features in the sample.
         sample = Wide(self.features[:, np.concatenate([drawn, (places[::4] * len(p)).astype(int)])])
         mass = np.where(np.arange(sample.features.shape[1]) < size, 1, 0.01)
-        mass /= mass.sum()
-        mean = sample.features @ mass
-        # A constant feature's variance is rounding, which must not be inverted.
-        return sample.covariance(mean, mass) + np.diag(SINGULAR * mean**2)
+        return sample, mass / mass.sum()
 
     def slopes(self, p: Array, forces: Array) -> Array:
         """Map a stack of gradients in p to gradients in the features' own weights."""
