@@ -7,17 +7,14 @@ import sys
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import rel_entr, softmax
+from scipy.special import softmax
 
 import umaxent as um
 from benchmarks.harness import report
 from umaxent.paper import problems
+from umaxent.paper.experiments import error
 
 N_PROBLEMS = 144
-
-
-def error(estimate, truth):
-    return rel_entr(estimate, truth).sum(axis=-1)
 
 
 def unfold(channel, counts, steps):
@@ -70,7 +67,7 @@ def two_peaks(n_states, count, rng):
 
 def usual_regimes(rng) -> Iterator[tuple]:
     """Yield (name, channel, features, truth, sample sizes)."""
-    drawn = problems.draw(3, 5, N_PROBLEMS, rng=rng, alpha=[3])
+    drawn = problems.draw(3, 5, 5 * N_PROBLEMS, rng=rng, alpha=[3])
     yield "paper's channels, K=3, Y=5", drawn.channel, drawn.features, drawn.truth, (256, 65536)
     yield "60% faithful, K=3", faithful(10, 0.6), drawn.features, drawn.truth, (100, 10**4)
     yield "blur, 40 bins", blur(40, 2), None, spectra(40, 40, rng), (1000, 10**5)

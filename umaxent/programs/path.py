@@ -21,6 +21,9 @@ from umaxent.programs.shrinkage import LEAST_PENALTY, PRICE, RATIO, choose, ill_
 SHORT, MAX_STEPS = 0.3, 20
 # Of the parameters that a stage adds, this many count even if as many others die.
 LEAST_GROWTH = 0.3
+# With no features, to follow one unlucky direction can cost a hundred times the usual error. So a
+# parameter must earn twice Akaike's price.
+WARY = 4.0
 
 
 def follow_path(problem: Problem, seed: int) -> Solution:
@@ -62,7 +65,7 @@ def follow_path(problem: Problem, seed: int) -> Solution:
             fitted = deviance[:, stage] < n_rows - freedom[:, stage]
             rule_b = np.argmin(deviance + PRICE * freedom, axis=-1)
             n_stages[fitted & ill_conditioned(freedom, rule_b)] = 0
-    chosen = choose(deviance, freedom)
+    chosen = choose(deviance, freedom, WARY)
     for stage in set(chosen):
         tilt[chosen == stage] = tilts[stage][chosen == stage]
     solution = Solution.of(normalise(log_prior, tilt)[0], tilt, optimal=True)
