@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from umaxent import checks
-from umaxent.core.batch import Array, join
+from umaxent.core.batch import Array, is_common, join
 from umaxent.core.model import ENTRIES
 from umaxent.core.problem import Problem, Source
 from umaxent.features import as_features
@@ -19,6 +19,8 @@ T = TypeVar("T")
 # A chunk holds about this many entries of channels and features. Its working arrays then stay in
 # the processor's cache, and memory is bounded however large the batch.
 CHUNK_ENTRIES = 2**17
+# A sample's channel that the whole batch shares is seldom copied, so it counts so many times less.
+SHARING = 16
 # Each Newton step factorises a matrix with a row for each feature.
 MAX_FEATURES = 2000
 # A fit reads its features later, so it keeps its own, unless they have more entries than this.
@@ -54,6 +56,8 @@ class Inputs(NamedTuple):
                 return array
             if len(rows) == 1 and array.ndim == n_axes:
                 return array[None]
+            if array.ndim == n_axes == 2:
+                return np.broadcast_to(array, (len(rows), *array.shape))
             return np.broadcast_to(array, self.shape + array.shape[array.ndim - n_axes :])[index]
 
         exact: list[Source] = []
@@ -73,19 +77,26 @@ class Inputs(NamedTuple):
         The extras and the result (an array, or a named tuple of arrays) have one row for each
         problem of the flattened batch.
         """
-        n, n_states = prod(self.shape), self.prior.shape[-1]
+        n = prod(self.shape)
         if n == 1:
             return function(self.problem(np.zeros(1, dtype=int)), *extras)
-        matrices = [seen.source.channel for seen in self.seen] + [self.features]
-        n_rows = sum(n_states if m is None else m.shape[-2] for m in matrices)
-        size = max(1, CHUNK_ENTRIES // (n_rows * n_states))
-        if any(checks.is_operator(matrix) for matrix in matrices):
-            size = 1
+        size = self.chunk_size()
         parts = []
         for start in range(0, max(n, 1), size):
             rows = np.arange(start, min(start + size, n))
             parts.append(function(self.problem(rows), *(extra[rows] for extra in extras)))
         return join(parts)
+
+    def chunk_size(self) -> int:
+        channels, n_states = [seen.source.channel for seen in self.seen], self.prior.shape[-1]
+        if any(map(checks.is_operator, [*channels, self.features])):
+            return 1
+        n_rows = sum(channel.shape[-2] for channel in channels)
+        lone = len(channels) == 1 and channels[0].ndim == 2
+        if lone and self.counted and is_common(channels[0][None]):
+            n_rows //= SHARING
+        n_rows += n_states if self.features is None else self.features.shape[-2]
+        return max(1, CHUNK_ENTRIES // (n_rows * n_states))
 
     def flat(self, vectors: Array) -> Array:
         """Broadcast vectors to the batch, one row for each problem."""

@@ -12,14 +12,20 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 T = TypeVar("T")
 
-# A lone problem's matrix with more entries than this is shared by its starts, not copied.
-LARGE = 2**16
+# A matrix with more entries than this is shared by the runs that have it, not copied.
+LARGE = 2**8
+
+
+def is_common(matrices: Array) -> bool:
+    """Say whether a batch has one matrix for all its problems, too large to be worth copying."""
+    n = len(matrices)
+    return matrices.size > LARGE * n and (n == 1 or matrices.strides[0] == 0)
 
 
 def take(batch: T, rows: Any) -> T:
     """Return the problems `rows` of a batch."""
     if isinstance(batch, np.ndarray):
-        if batch.ndim == 3 and batch.size > LARGE and (len(batch) == 1 or batch.strides[0] == 0):
+        if batch.ndim == 3 and is_common(batch):
             shape = np.arange(len(batch))[rows].shape + batch.shape[1:]
             return cast(T, np.broadcast_to(batch[0], shape))
         return batch[rows]

@@ -88,11 +88,9 @@ def respond(
         answers = [conjugate_gradients(p, diagonal, curvatures, f) for f in forces.swapaxes(0, 1)]
         return np.stack(answers, axis=1)
     system = np.zeros((n, n_states + 1, n_states + 1))
-    block = system[:, :-1, :-1]
-    for rows, curvature in curvatures:
-        block += curvature.times(rows.columns) @ rows.columns.mT
-    block *= p[:, None]
-    np.einsum("nii->ni", block)[...] += diagonal
+    parts = (curvature.times(rows.columns) @ rows.columns.mT for rows, curvature in curvatures)
+    np.multiply(reduce(np.add, parts), p[:, None], out=system[:, :-1, :-1])
+    np.einsum("nii->ni", system)[:, :-1] += diagonal
     system[:, :-1, -1], system[:, -1, :-1] = 1, p
     right = np.zeros((n, n_states + 1, forces.shape[1]))
     right[:, :-1] = forces.mT

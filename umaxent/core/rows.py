@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
+from umaxent.core.batch import Array, is_common
 
 # The most entries that will be built from an operator or by a builder: 1 GB.
 MAX_EXPANDED = 2**27
@@ -56,6 +56,10 @@ class Shared:
 
     blocks: tuple[Any, ...]
 
+    @property
+    def n_entries(self) -> int:
+        return sum(block.size for block in self.blocks if isinstance(block, np.ndarray))
+
     @cached_property
     def columns(self) -> Array:
         """The rows written out and transposed. Only for a small number of states."""
@@ -96,6 +100,13 @@ class Identity(NamedTuple):
 
 
 Rows = Dense | Shared | Identity
+
+
+def share_rows(blocks: Sequence[Any]) -> Rows:
+    """Stack as `stack_rows` does, but apply a lone common matrix to all problems in one product."""
+    first = blocks[0]
+    common = len(blocks) == 1 and isinstance(first, np.ndarray) and is_common(first)
+    return Shared((first[0],)) if common else stack_rows(blocks)
 
 
 def stack_rows(blocks: Sequence[Any]) -> Rows:

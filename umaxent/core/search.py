@@ -11,7 +11,7 @@ from umaxent.core.free import STUBBORN_STATES, Free, Interior
 from umaxent.core.newton import CONVERGED, minimise
 from umaxent.core.objective import RIGID, SOFT, Entropic, Point
 from umaxent.core.optima import UNFINISHED, Optima, distinct, judge, n_places
-from umaxent.core.rows import Identity
+from umaxent.core.rows import Identity, Shared
 from umaxent.core.starts import opposite_pairs, scaled_into
 from umaxent.core.terms import Deviance, Term
 
@@ -82,6 +82,8 @@ def search(
     n, n_states = objective.log_prior.shape
     rng = np.random.default_rng(seed)
     entries = n_states + n_entries(objective) // max(n, 1)
+    shared = [term.rows for term in objective.terms if isinstance(term.rows, Shared)]
+    work = entries + sum(rows.n_entries for rows in shared)
     optima, pending = Optima.empty(n, n_places(n_states), n_states), np.arange(n)
     lopsided = buried(objective.log_prior).any(axis=-1)
     landscape = landscape._replace(
@@ -92,8 +94,8 @@ def search(
         last_round = starts is ROUNDS[-1]
         if stage and landscape.far:
             starts = Round(2 * starts.spread**1.5, 30 * starts.stiffness)
-        if stage and count * entries > MAX_WORK:
-            pending = pending[~optima.valid[pending, 0] & (count * entries <= LAST_RESORT)]
+        if stage and count * work > MAX_WORK:
+            pending = pending[~optima.valid[pending, 0] & (count * work <= LAST_RESORT)]
         if not len(pending):
             break
         noise = opposite_pairs(rng, count, n_states)

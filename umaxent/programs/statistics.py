@@ -6,7 +6,7 @@ import numpy as np
 
 from umaxent.core.batch import Array
 from umaxent.core.problem import Problem
-from umaxent.core.rows import Rows, stack_rows
+from umaxent.core.rows import Rows, share_rows
 from umaxent.core.terms import Deviance, Misfit, Squares
 
 
@@ -52,7 +52,7 @@ def deviance(problem: Problem, *, pool: bool = True) -> Statistic:
     size = sum(source.values.sum(axis=-1) for source in problem.sampled)
     share = np.concatenate(totals, axis=-1) / size[:, None]
     return Statistic(
-        stack_rows(blocks), Deviance(np.concatenate(frequencies, axis=-1), share), size
+        share_rows(blocks), Deviance(np.concatenate(frequencies, axis=-1), share), size
     )
 
 
@@ -70,7 +70,7 @@ def chi_squared(problem: Problem) -> Statistic:
     misfit = Squares(
         np.concatenate(means, axis=-1), np.concatenate(scales, axis=-1) / size[:, None]
     )
-    return Statistic(stack_rows([source.channel for source in problem.sampled]), misfit, size)
+    return Statistic(share_rows([source.channel for source in problem.sampled]), misfit, size)
 
 
 def threshold(problem: Problem, p_value: float) -> float:
