@@ -63,7 +63,7 @@ def digits(divisor):
     return X / divisor, y
 
 
-# The last three are better conditioned, which suits scikit-learn. They have no target.
+# The last five suit scikit-learn: they are better conditioned, or have two classes. No target.
 DATA = {
     "digits": lambda rng: digits(1),
     "tall": lambda rng: dense(100_000, 30, 8, rng)[:2],
@@ -72,6 +72,8 @@ DATA = {
     "digits-rescaled": lambda rng: digits(16),
     "wide-even": lambda rng: dense(20_000, 100, 10, rng, decades=0)[:2],
     "sparse-even": text,
+    "binary-small": lambda rng: dense(1000, 10, 2, rng)[:2],
+    "binary-tall": lambda rng: dense(100_000, 30, 2, rng)[:2],
 }
 TARGETS = ("digits", "tall", "wide", "sparse")
 

@@ -85,9 +85,11 @@ def test_a_long_solve_shows_progress_unless_told_not_to(monkeypatch, capsys):
     seen = um.Observed(TWO, counts=[55, 40])
     um.solve(seen)
     monkeypatch.setattr("umaxent.progress.PATIENCE", 0)
-    um.solve(seen, progress=False)
+    um.solve(seen, progress=False).interval()
     assert capsys.readouterr().err == ""
-    um.solve(seen)
+    fit = um.solve(seen)
+    assert "steps" in capsys.readouterr().err
+    fit.interval()
     assert "steps" in capsys.readouterr().err
 
 

@@ -1,21 +1,47 @@
 """Imports run one way, and `import umaxent` stays light."""
 
-import re
+import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import umaxent
 
+PACKAGE = Path(umaxent.__file__).parent
 
-def test_the_core_imports_nothing_from_the_layers_above_it():
-    files = list((Path(umaxent.__file__).parent / "core").glob("*.py"))
-    imported = {
-        name
-        for file in files
-        for name in re.findall(r"(?:from|import) umaxent\.?(\w*)", file.read_text("utf-8"))
-    }
-    assert imported == {"core"}
+
+def imported_by(file):
+    """Yield the package's modules that a file can load, in functions too, but not for mypy."""
+    tree = ast.parse(file.read_text("utf-8"))
+    tree.body = [x for x in tree.body if not ast.unparse(x).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("umaxent"):
+            for alias in node.names:
+                whole = PACKAGE.parent.joinpath(*node.module.split("."), alias.name)
+                is_module = whole.is_dir() or whole.with_suffix(".py").exists()
+                yield f"{node.module}.{alias.name}" if is_module else node.module
+
+
+IMPORTS = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): set(
+        imported_by(file)
+    )
+    for file in PACKAGE.rglob("*.py")
+}
+
+
+def test_no_imports_form_a_cycle():
+    order = list(TopologicalSorter(IMPORTS).static_order())
+    assert order.index("umaxent.inference.intervals") < order.index("umaxent.fit")
+
+
+@pytest.mark.parametrize("layers", [{"core"}, {"core", "programs"}])
+def test_the_numerical_code_imports_nothing_from_the_layers_above_it(layers):
+    inside = [name for name in IMPORTS if layers & set(name.split(".")[1:2])]
+    assert {used.split(".")[1] for name in inside for used in IMPORTS[name]} == layers
 
 
 def test_importing_and_solving_load_numpy_and_nothing_heavier():

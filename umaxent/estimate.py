@@ -74,7 +74,8 @@ def solve(
     rng : int or numpy.random.Generator
         Seeds the restarts.
     progress : bool
-        Whether a solve that lasts more than a few seconds counts its steps on standard error.
+        Whether the solve, or later inference, counts its steps on standard error once it has run
+        for a few seconds.
 
     Raises
     ------
@@ -107,12 +108,14 @@ def solve(
     run = partial(engine, method=name, p_value=p_value, seed=seed)
     with progress_bar(progress):
         if not slack or inputs.features is None:
-            return checked(Fit(name, inputs, inputs.map(run), seed), check, explain_infeasible)
+            fit = Fit(name, inputs, inputs.map(run), seed, progress=progress)
+            return checked(fit, check, explain_infeasible)
         solution = inputs.map(
             partial(solve_with_slack, slack=slack, run=run, likelihood=name in LIKELIHOODS)
         )
     projection = Fit("maxent", inputs._replace(seen=()), inputs.map(match_distribution, solution.p))
-    fit = Fit(name, inputs._replace(features=None, feature_names=None), solution, seed, projection)
+    free = inputs._replace(features=None, feature_names=None)
+    fit = Fit(name, free, solution, seed, projection, progress)
     return checked(fit, check, explain_infeasible)
 
 

@@ -20,6 +20,7 @@ class Solved:
     seed: int = 0
     # With slack, the member of the family nearest to p. The inputs then hold no features.
     projection: Self | None = None
+    progress: bool = True  # whether long inference counts its steps
     known: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:

@@ -128,14 +128,14 @@ def one_each(name: str, values: Any, n_rows: int) -> Array:
 
 def locate(labels: Array, names: list[Any], what: str) -> Array:
     """Return where each label stands in `names`."""
-    seen, inverse = np.unique(labels, return_inverse=True)
+    seen = np.unique(labels)
     found = find(seen.tolist(), names)
     if (found < 0).any():
         shown = ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
         raise ValueError(
             f"label {seen.tolist()[found.argmin()]!r} is not {what}: those are {shown}"
         )
-    return found[inverse]
+    return found[np.searchsorted(seen, labels)]
 
 
 def encode(labels: Array, classes: Array, channels: LabelChannels | None, source: Any) -> Array:

@@ -64,10 +64,10 @@ def label_loss(
     if seen.ndim == 2:
         q, log_joint = softmax(scores, seen)
         return share @ (loss - log_joint), (p - q) * share, p, q
-    where = seen, np.arange(len(seen))
-    residual = p * share
-    residual[where] -= share
-    return share @ (loss - scores[where]), residual, p, None
+    where = seen * len(seen) + np.arange(len(seen))  # One flat index is far faster than a pair.
+    residual = np.multiply(p, share, order="C")
+    residual.ravel()[where] -= share
+    return share @ (loss - scores.take(where)), residual, p, None
 
 
 class Model(ABC):

@@ -1,7 +1,7 @@
 """Softmax regression: the features x[j] · 1[class = u], which are never written out."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -126,10 +126,14 @@ class Softmax(Model):
     def covariance(self, p: Array, rows: slice = ALL) -> Array:
         n_classes, rank = len(p), self.basis.shape[1]
         X, p, root = self._rows(rows), p[:, rows], np.sqrt(self.labels.share[rows])
+        step = max(CHUNK // (4 * self.size), 4 * self.size)
+        parts = [slice(start, start + step) for start in range(0, len(root), step)]
+        if n_classes == 2:  # One contrast, whose variance is 2 p (1 − p), saves most of the work.
+            weight = 2 * p[0] * p[1] * root**2
+            return reduce(np.add, (_gram(X[part] @ self.basis, weight[part]) for part in parts))
         total = np.zeros((n_classes, rank, n_classes, rank))
         diagonal = np.zeros((n_classes, rank, rank))
-        step = max(CHUNK // (4 * self.size), 4 * self.size)
-        for part in (slice(start, start + step) for start in range(0, len(root), step)):
+        for part in parts:
             z = np.multiply(self.basis.T @ X[part].T, root[part], order="C")
             moved = p[:, None, part] * z
             # p − p² would lose its digits near p = 1, so the diagonal blocks are summed apart.

@@ -17,6 +17,7 @@ from umaxent.core.wide import Wide
 from umaxent.inference.calibration import Calibration, Derivative, Recipe
 from umaxent.inputs import check_possible
 from umaxent.programs.statistics import Statistic, deviance
+from umaxent.progress import progress_bar
 from umaxent.solved import Solved
 
 T = TypeVar("T")
@@ -180,7 +181,8 @@ def each_chunk(
             problem = beside_calibration(problem, recipe, tables, noisy)
         return function(Chunk(fit, rows, problem, Likelihood.of(problem, tables)))
 
-    return fit.inputs.map(run, np.arange(len(fit.solution.p)))
+    with progress_bar(fit.progress):
+        return fit.inputs.map(run, np.arange(len(fit.solution.p)))
 
 
 def beside_calibration(
