@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from examples import FIGURE_2, THREE, TWO, exact, random_problem, sample
 from numpy.testing import assert_allclose
-from scipy.special import rel_entr, softmax
+from scipy.special import entr, rel_entr, softmax
 from scipy.stats import chi2, dirichlet, power_divergence
 
 import umaxent as um
@@ -240,3 +240,21 @@ def test_the_default_beats_maximum_likelihood_on_randomized_response():
     seen = um.Observed(channel, counts=rng.multinomial(10_000, truth @ channel.T))
     default, ml = (np.abs(um.solve(seen, method=m).p - truth).mean() for m in ("auto", "ml"))
     assert default < 0.96 * ml
+
+
+def test_a_tiny_sample_still_counts_beside_a_huge_one():
+    few = um.Observed([[0, 1, 0], [1, 0, 1]], counts=[0, 3])
+    many = um.Observed([[0, 1, 1], [1, 0, 0]], counts=[630_750_000, 369_250_000])
+    features = [[-0.5481, 1.9737, -0.2442], [-1.0217, -0.9616, 0.1641]]
+    # The huge sample fixes the first state. These features leave the others to the tiny one.
+    second = np.linspace(1e-6, 0.63, 10**5)
+    score = 3 * np.log(1 - second) + 2 * (entr(second) + entr(0.63075 - second))
+    assert um.solve([few, many], features).p[1] == pytest.approx(second[score.argmax()], abs=1e-4)
+
+
+def test_maximum_likelihood_settles_where_weights_run_off_at_several_speeds():
+    rng = np.random.default_rng([8, 4])
+    drawn = draw(rng.integers(2, 9), rng.integers(2, 10), 20, rng=rng)
+    features = rng.normal(size=drawn.features.shape)
+    seen = um.Observed(drawn.channel, counts=rng.multinomial(10 ** rng.integers(1, 6), drawn.probs))
+    assert (um.solve(seen, features, method="ml").loglik >= um.solve(seen, features).loglik).all()

@@ -243,3 +243,11 @@ def test_a_broad_distribution_with_a_vanishing_tail_is_not_emptied():
     channel = softmax(np.outer([0, -0.9, 0.2, 1.1, 0.6], np.sin(4 * x)), axis=0)
     truth = softmax([2.4, -0.5, 1.5, -2.3] @ features)
     assert um.solve(exact(channel, truth), features).entropy >= entropy(truth) - 1e-7
+
+
+def test_a_truth_with_probabilities_of_1e_minus_14_is_feasible():
+    features = np.array([list(row) for row in ("010100", "110101", "100010", "010000", "111101")])
+    features = features.astype(float)
+    truth = softmax([1.626, 0.325, 30.3, -11.79, 3.429] @ features)
+    channels = np.random.default_rng(0).dirichlet([0.3] * 4, (100, 6)).mT
+    assert um.solve(um.Observed(channels, probs=channels @ truth), features).residual.max() < 1e-9

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array, join, n_entries, put, take
-from umaxent.core.family import LogLinear, centre_rows, normalise, within_reach
-from umaxent.core.free import STUBBORN_STATES, Free, Interior
-from umaxent.core.newton import CONVERGED, minimise
-from umaxent.core.objective import RIGID, SOFT, Entropic, Point
+from umaxent.core.detours import leap, through_interior
+from umaxent.core.free import STUBBORN_STATES, Free
+from umaxent.core.newton import minimise
+from umaxent.core.objective import RIGID, SOFT, Entropic
 from umaxent.core.optima import UNFINISHED, Optima, distinct, judge, n_places
-from umaxent.core.rows import Identity, Shared
+from umaxent.core.rows import Shared
 from umaxent.core.starts import opposite_pairs, scaled_into
-from umaxent.core.terms import Deviance, Term
 
 
 class Round(NamedTuple):
@@ -44,12 +43,11 @@ SAMPLED_WARP = 2.5
 # Otherwise a round ends the search if this many starts agree on the best optimum, and if no more
 # optima are known than that round's entry in TAME: where many were found, more are likely.
 QUORUM, TAME = 3, (0, 2, 5, 0)
-# Most starts end within FIRST_STEPS. One that may still win is softened, to get out of any narrow
-# valley, and given more steps: many more if it is in the lead.
-FIRST_STEPS, MORE_STEPS, LAST_STEPS, SOFTENED = 20, 25, 150, 1e3
-# A leap takes at most LEAPS steps, none longer than STRIDE in any direction. It leaves a direction
-# alone while the square of its singular value is below DOUBT times that of the residual.
-LEAPS, STRIDE, DOUBT = 20, 0.5, 1e-3
+# Most starts end within FIRST_STEPS. One that may still win goes on with careful steps: many more
+# if it is in the lead.
+FIRST_STEPS, MORE_STEPS, LAST_STEPS = 20, 25, 150
+# A first stiffness at which a start can still slide along a surface of roots.
+SLIDING = 1e3
 # Random starts lift states whose prior is below exp of this, each start by a different amount.
 LEAST_LOG_PRIOR = -20.0
 # Starts run together while their matrices have at most this many entries, which bounds the memory.
@@ -157,99 +155,45 @@ def explore(
     ends = Optima.empty(len(wanted), *noise.shape)
     problem, start = np.nonzero(wanted)
     objective, landscape = take((objective, landscape), problem)
-    isolated, softened = landscape.surplus >= 0, np.full(len(start), SOFTENED) * landscape.weakness
     spread, stiffness = take(starts, start)
     tilt = scaled_into(objective.family, noise[start], spread)
     if (lift := buried(objective.log_prior) * spread[:, None]).any():
         tilt += objective.family.project(lift)
     # The stiffest starts leap to a root, unless roots form a surface: they could not slide on it.
-    stiffness = np.where(isolated | (stiffness < RIGID), stiffness * landscape.weakness, softened)
+    leaping = (stiffness >= RIGID) & (landscape.surplus >= 0)
+    stiffness = np.where((stiffness < RIGID) | leaping, stiffness, SLIDING) * landscape.weakness
     point, converged = objective.at(tilt, stiffness), np.zeros(len(tilt), dtype=bool)
-
-    def leap_from(rows: Array, keep_all: bool) -> None:
-        part = take(objective, rows)
-        landed = leap(part, point.tilt[rows])
-        met = part.meets_constraints(landed)
-        kept = np.flatnonzero(met | keep_all)
-        put((point, converged), rows[kept], take((landed, met), kept))
-
-    def record() -> Array:
-        """Note where each start is. Say which failures may still win."""
-        found = judge(objective, point, converged)
-        put(ends, (problem, start), found)
-        best = np.where(ends.valid, ends.score, np.inf).min(axis=1)[problem]
-        # A penalty's value only rises as it stiffens, so one above a solution's is unlikely to win.
-        return ~found.valid & (point.value < best - UNFINISHED)
 
     # A second attempt at a large problem costs more than patience with the first.
     steps = FIRST_STEPS if tilt.shape[-1] <= STUBBORN_STATES else LAST_STEPS // 2
-    if len(rows := np.flatnonzero(isolated & (stiffness >= RIGID))):
-        leap_from(rows, keep_all=True)
+    if len(rows := np.flatnonzero(leaping)):
+        part = take(objective, rows)
+        landed = leap(part, point.tilt[rows])
+        put((point, converged), rows, (landed, part.meets_constraints(landed)))
         rows = np.flatnonzero(~converged)
         put((point, converged), rows, minimise(*take((objective, point), rows), max_steps=steps))
     else:
         point, converged = minimise(objective, point, max_steps=steps)
-    hopeful = record()
-    if len(rows := np.flatnonzero(hopeful & ~converged)):
+    put(ends, (problem, start), judge(objective, point, converged))
+
+    # A penalty's value only rises as it stiffens, so a start above a solution is unlikely to win.
+    best = np.where(ends.valid, ends.score, np.inf).min(axis=1)[problem]
+    if len(rows := np.flatnonzero(~converged & (point.value < best - UNFINISHED))):
         part = take(objective, rows)
         if isinstance(part.family, Free):
             part = part._replace(family=Free(STUBBORN_STATES))
-            again = through_interior(part)
+            again = through_interior(part, LAST_STEPS)
         else:
             part = part._replace(careful=True)
-            again = part.at(point.tilt[rows], np.minimum(point.stiffness[rows], softened[rows]))
+            again = part.at(point.tilt[rows], point.stiffness[rows])
         last = np.where(landscape.unique[rows] | last_round, LAST_STEPS, 2 * MORE_STEPS)
         leading = start == ends.score.argmin(axis=1)[problem]
         budget = np.where(leading[rows], last, MORE_STEPS)
         put((point, converged), rows, minimise(part, again, max_steps=budget))
-        hopeful = record()
-    if len(rows := np.flatnonzero(hopeful & isolated)):
-        leap_from(rows, keep_all=False)
-        record()
+        put(ends, (problem, start), judge(objective, point, converged))
     return ends
 
 
 def buried(log_prior: Array) -> Array:
     """Return the depth of each state whose prior is too low for it to feel the data, else 0."""
     return np.where((log_prior > -np.inf) & (log_prior < LEAST_LOG_PRIOR), -log_prior, 0)
-
-
-def through_interior(objective: Entropic) -> Point:
-    """Follow the path again from the prior, behind a logarithmic barrier.
-
-    With no features and an ill-conditioned channel, the optimum has many zeros. The entropy lets a
-    state drop out abruptly, and steps founder on that; behind a barrier it fades.
-    """
-    prior = np.exp(objective.log_prior)
-    barrier = Term(
-        Identity(prior.shape[-1]), Deviance(prior, np.ones_like(prior)), np.ones(len(prior))
-    )
-    barred = Entropic(Interior(STUBBORN_STATES), objective.log_prior, (*objective.terms, barrier))
-    point = minimise(barred, barred.at(np.zeros_like(prior), SOFT), max_steps=LAST_STEPS)[0]
-    return objective.at(point.tilt, point.stiffness, point.multipliers[:-1])
-
-
-def leap(objective: Entropic, tilt: Array) -> Point:
-    """Take Gauss-Newton steps toward a root, ignoring the entropy and refusing none.
-
-    Where the signals hardly vary in some direction of the family, the residual has long flat
-    valleys. Descent crawls along them and the entropy holds it back, but these steps cross them.
-    """
-    family, (term,) = objective.family, objective.terms
-    assert isinstance(family, LogLinear)
-    tilt, active = tilt.copy(), np.arange(len(tilt))
-    for _ in range(LEAPS):
-        rows, basis, log_prior = take((term.rows, family.basis, objective.log_prior), active)
-        p, log_total = normalise(log_prior, tilt[active])
-        centred = centre_rows(basis, p)
-        # The normal equations would square a condition number that can be 1e9.
-        jacobian, residual = rows.apply_each(centred * p[:, None]), rows.apply(p)
-        axes, sizes, signals = np.linalg.svd(jacobian, full_matrices=False)
-        # Levenberg-Marquardt's filter: move along a flat direction only once the rest is solved.
-        doubt = DOUBT * np.vecdot(residual, residual)[:, None] + 1e-26
-        along = np.matvec(signals, residual) * sizes / (sizes**2 + doubt)
-        change = -np.vecmat(np.matvec(axes, np.clip(along, -STRIDE, STRIDE)), centred)
-        tilt[active] += change * within_reach(change, log_prior + tilt[active] - log_total)
-        if not len(active := active[np.vecdot(p * change, change) > CONVERGED**2]):
-            break
-    return objective.at(tilt, np.inf)

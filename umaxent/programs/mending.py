@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from umaxent.core.batch import Array, put, take
+from umaxent.core.detours import leap
 from umaxent.core.model import Model
 from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic, Point
 from umaxent.core.problem import Problem, Solution
-from umaxent.core.search import leap
 from umaxent.core.terms import Squares, Term
 
 # A point that misses the signals by less than this is mended from where it is.
