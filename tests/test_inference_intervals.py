@@ -1,11 +1,13 @@
 """Intervals, against closed forms, linear programs, SciPy's profile and simulation."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.optimize import linprog
-from scipy.special import softmax
+from scipy.special import rel_entr, softmax
 
 import umaxent as um
 from benchmarks.intervals import scipy_profile, shortfall, weak_problem
@@ -277,3 +279,23 @@ def test_intervals_hold_every_point_of_a_grid_that_the_data_allow(seed):
     steps = np.sinh(np.linspace(-3.5, 3.5, 141))
     p = softmax(np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) @ features, axis=1)
     assert shortfall(um.Observed(channel, counts=counts), features, p) < 0.01
+
+
+def test_the_survey_of_a_region_needs_little_memory_however_many_the_signals():
+    features, channel, counts = weak_problem(np.random.default_rng(0), 6, 2, 5000, 20)
+    fit = um.solve(um.Observed(channel, counts=counts), features)
+    tracemalloc.start()
+    fit.interval()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150 * 2**20
+
+
+def test_the_test_of_fit_is_made_at_a_maximum_that_no_point_of_a_grid_beats():
+    steps = np.sinh(np.linspace(-3.5, 3.5, 101))
+    grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    for seed in range(100):
+        features, channel, counts = weak_problem(np.random.default_rng(seed), 40, 2, 4, 20)
+        expected = counts.sum() * softmax(grid @ features, axis=1) @ channel.T
+        least = 2 * rel_entr(counts, expected).sum(axis=1).min()
+        assert um.solve(um.Observed(channel, counts=counts), features).deviance < least + 0.02

@@ -19,8 +19,9 @@ T = TypeVar("T")
 # A chunk holds about this many entries of channels and features. Its working arrays then stay in
 # the processor's cache, and memory is bounded however large the batch.
 CHUNK_ENTRIES = 2**17
-# A sample's channel that the whole batch shares is seldom copied, so it counts so many times less.
-SHARING = 16
+# A sample's channel that the whole batch shares is not copied. Its signals cost as much as so many
+# columns would.
+SHARED_COLUMNS = 16
 # Each Newton step factorises a matrix with a row for each feature.
 MAX_FEATURES = 2000
 # A fit reads its features later, so it keeps its own, unless they have more entries than this.
@@ -91,12 +92,12 @@ class Inputs(NamedTuple):
         channels, n_states = [seen.source.channel for seen in self.seen], self.prior.shape[-1]
         if any(map(checks.is_operator, [*channels, self.features])):
             return 1
-        n_rows = sum(channel.shape[-2] for channel in channels)
         lone = len(channels) == 1 and channels[0].ndim == 2
-        if lone and self.counted and is_common(channels[0][None]):
-            n_rows //= SHARING
-        n_rows += n_states if self.features is None else self.features.shape[-2]
-        return max(1, CHUNK_ENTRIES // (n_rows * n_states))
+        shared = lone and self.counted and is_common(channels[0][None])
+        n_columns = min(n_states, SHARED_COLUMNS) if shared else n_states
+        entries = n_columns * sum(channel.shape[-2] for channel in channels)
+        entries += n_states * (n_states if self.features is None else self.features.shape[-2])
+        return max(1, CHUNK_ENTRIES // entries)
 
     def flat(self, vectors: Array) -> Array:
         """Broadcast vectors to the batch, one row for each problem."""

@@ -123,7 +123,7 @@ class Spanned(NamedTuple):
 
 class Family(Protocol):
     def chart(self, p: Array, whitened: Array | None = None) -> Chart:
-        """Return coordinates near p. In the problems `whitened`, even faint states keep digits."""
+        """Return coordinates near p. A basis is whitened under p in the problems `whitened`."""
 
     def step(
         self, p: Array, gradient: Array, bend: Array, damping: Array, curvatures: Curvatures

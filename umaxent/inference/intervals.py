@@ -13,16 +13,15 @@ import numpy as np
 
 from umaxent import checks
 from umaxent.core.batch import Array, join, take
-from umaxent.core.family import LogLinear
+from umaxent.core.family import LogLinear, normalise
 from umaxent.core.linear import TINY
 from umaxent.core.newton import minimise
-from umaxent.inference import summit
+from umaxent.inference import summit, survey
 from umaxent.inference.fisher import precision
 from umaxent.inference.likelihood import Chunk, Likelihood, each_chunk
 from umaxent.inference.profile import Profile
 from umaxent.inference.rectify import rectified
 from umaxent.inference.summit import Points
-from umaxent.inference.survey import survey
 from umaxent.solved import Solved
 
 # The most states that get an interval each in one call, without features and with them.
@@ -55,6 +54,17 @@ class Region(NamedTuple):
     cutoff: float
     counted: bool
     targets: Array  # (n_targets, n_states)
+
+    def scouts(self, row: int, most: int, seed: int) -> tuple[Points, Array]:
+        """Survey one problem's region. Return at `most` so many starts, and the target of each."""
+        part, top = take((self.likelihood, self.top), [row])
+        base, edge = self.targets @ np.exp(top.log_p[0]), top.deviance[0] + self.cutoff
+        tilts, which = survey.outposts(part, top.tables, self.targets, base, edge, most, seed)
+        p, log_total = normalise(part.model.log_prior, tilts)
+        # Only a climb can put a point on exact constraints.
+        deviance = np.where(part.model.exact is None, survey.deviances(part, top.tables, p), np.inf)
+        log_p = part.model.log_prior + tilts - log_total
+        return take(top, 0 * which)._replace(log_p=log_p, deviance=deviance), which
 
     def reach(self, start: Points, which: Array, *, stage: int) -> tuple[Points, Array]:
         """Maximise target `which` from each start. Return the points reached, and the maxima.
@@ -141,14 +151,12 @@ def greatest(chunk: Chunk, targets: Array, cutoff: float) -> Array:
     if likelihood.free:  # The barrier left the maximum better centred than the estimate is.
         start = take(top, start.owner)
     which = np.resize(np.arange(len(targets)), best.size)
-    if most := summit.n_starts(chunk.problem, SCOUTS):
-        sent = [
-            take(survey(likelihood, take(top, [row]), targets, cutoff, chunk.fit.seed), slice(most))
-            for row in np.flatnonzero(~simple(chunk, peaks, top, cutoff))
-        ]
-        start, which = join([(start, which), *sent])
-        pool = join([pool, take(start, start.deviance <= top.deviance[start.owner] + cutoff)])
     base = np.exp(top.log_p) @ targets.T
+    most = summit.n_starts(chunk.problem, SCOUTS)
+    if most and len(rows := np.flatnonzero(~simple(chunk, peaks, top, cutoff))):
+        scouts, aims = join([region.scouts(int(row), most, chunk.fit.seed) for row in rows])
+        start, which = join([(start, which), (scouts, aims)])
+        pool = join([pool, take(scouts, scouts.deviance <= top.deviance[scouts.owner] + cutoff)])
     size = likelihood.statistic.size[:, None]
     noise = np.ptp(targets, axis=1) * (EXACT[True] + region.counted * ACCURACY / size)
     settled = np.full(best.shape, -np.inf)  # the greatest maximum at which a run converged

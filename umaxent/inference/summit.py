@@ -11,6 +11,7 @@ from umaxent.core.family import normalise
 from umaxent.core.newton import minimise
 from umaxent.core.problem import Problem, log
 from umaxent.core.starts import opposite_pairs, scaled_into
+from umaxent.inference import survey
 from umaxent.inference.calibration import smoothed
 from umaxent.inference.likelihood import Chunk, Likelihood
 from umaxent.inference.profile import Profile
@@ -18,9 +19,11 @@ from umaxent.inference.profile import Profile
 # Most runs end within this many steps, with features and without. Only the best of the rest go on.
 FIRST_STEPS, MAX_STEPS = (18, 60), 120
 # Random starts in a curved family, and the range of the root mean square of their tilts.
-STARTS, SPREAD = 14, (0.5, 5.0)
+STARTS, SPREAD = 10, (0.5, 5.0)
 # Runs go together in groups of about this many entries, which bounds the memory.
 GROUP_ENTRIES = 2**20
+# With features, the deviance that the barrier may hold back at first. More washes far starts in.
+GAP = 1e-3
 # A problem has only as many random starts as hold this many entries of its features.
 START_ENTRIES = 2**19
 
@@ -62,17 +65,19 @@ def vanished(p: Array, size: Array) -> Array:
 
 
 def scattered(chunk: Chunk, count: int) -> Points:
-    """Return random starts for each problem whose family is curved."""
-    model, rng = chunk.likelihood.model, np.random.default_rng(chunk.fit.seed)
-    owner = np.flatnonzero(~model.landscape.convex).repeat(count)
-    log_p = model.log_prior[owner]
-    if len(owner):
-        starts = opposite_pairs(rng, count, log_p.shape[-1]), np.geomspace(*SPREAD, count)
-        log_p += scaled_into(
-            take(model.family, owner), *take(starts, np.arange(len(owner)) % count)
-        )
-    tables = tuple(smoothed(counts[owner], 0.5) for counts in chunk.likelihood.counts)
-    return Points(owner, log_p, tables, np.full(len(owner), np.inf))
+    """Return starts for each curved family: `count` at random, and as many of a survey's best."""
+    likelihood, seed = chunk.likelihood, chunk.fit.seed
+    log_prior = likelihood.model.log_prior
+    curved = np.flatnonzero(~likelihood.model.landscape.convex & (count > 0))
+    tables, tilts = tuple(smoothed(counts, 0.5) for counts in likelihood.counts), [log_prior[:0]]
+    for row in curved:
+        part, own_tables = take((likelihood, tables), [row])
+        noise = opposite_pairs(np.random.default_rng(seed), count, log_prior.shape[-1])
+        tilts.append(scaled_into(part.model.family, noise, np.geomspace(*SPREAD, count)))
+        tilts.append(survey.likeliest(part, own_tables, count, seed))
+    owner = curved.repeat(2 * count)
+    log_p = log_prior[owner] + join(tilts)
+    return Points(owner, log_p, take(tables, owner), np.full(len(owner), np.inf))
 
 
 def n_starts(problem: Problem, wanted: int) -> int:
@@ -159,7 +164,7 @@ def search(chunk: Chunk) -> Points:
     start = join(
         [inward(likelihood, known, 0.3), scattered(chunk, n_starts(chunk.problem, STARTS))]
     )
-    gap = known.log_p.shape[-1] if likelihood.free else 0.1
+    gap = known.log_p.shape[-1] if likelihood.free else GAP
     ends, converged = climb(likelihood, start, gap, FIRST_STEPS[likelihood.free])
     best = best_of(ends)
     if len(again := best[~converged[best]]):

@@ -1,76 +1,58 @@
-"""A survey of a curved family, for the parts of a confidence region that no climb would reach.
+"""A survey of a curved family, for the maxima and the parts of a region that no climb would reach.
 
 A region can be in pieces, and have arms that run out to infinite weights. To test a point costs a
-hundredth of a Newton step, so thousands are tested, and the promising ones become starts.
+hundredth of a Newton step, so thousands are tested, and the promising ones become starts. Each
+function takes the likelihood of one problem.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from umaxent.core.batch import Array, take
+from umaxent.core.batch import Array
 from umaxent.core.family import normalise
 from umaxent.core.linear import TINY
 from umaxent.core.starts import scaled_into
 from umaxent.inference.likelihood import Likelihood
-from umaxent.inference.summit import Points
 
-# Points are tested a block at a time, which stays in the processor's cache. The number of blocks
-# doubles with each feature, until they hold ENTRIES probabilities.
+Tables = tuple[Array, ...]
+
+# Points are tested BLOCK at a time. Their number doubles with each feature, until they hold ENTRIES
+# probabilities of states or of signals.
 BLOCK, ENTRIES = 3000, 2**19
 # The range of the root mean square of the points' tilts. Far out, p lies on a few states.
 SPREAD = (1.5, 60.0)
 # Each target gets a start from the points inside the region, and one more as each of these parts
 # of a block is added, the nearest first. A thin arm has no point inside, but some nearby.
 TIERS = np.array([0, 0.005, 0.03, 0.2])
-# An exact constraint weighs about as much as a sample that is this many times larger.
-EXACT = 200
 # With many features the points are sparse, so one more start is tilted this far toward each target.
 AIMED = 2.0
+# An exact constraint weighs about as much as a sample that is this many times larger.
+EXACT = 200
 
 
-def survey(
-    likelihood: Likelihood, top: Points, targets: Array, cutoff: float, seed: int
-) -> tuple[Points, Array]:
-    """Return starts for the one problem whose maximum is `top`, and the target of each.
-
-    Those that lie furthest beyond the maximum come first.
-    """
-    part, rng = take(likelihood, top.owner), np.random.default_rng(seed)
-    assert part.model.basis is not None
-    basis = part.model.basis[0, part.model.basis[0].any(axis=1)]
-    size = min(BLOCK, ENTRIES // basis.shape[1])
+def blocks(
+    likelihood: Likelihood, tables: Tables, seed: int, n_targets: int = 1
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield the tilts, p and deviances of random points, each block running from near to far."""
+    model, rng = likelihood.model, np.random.default_rng(seed)
+    assert model.basis is not None
+    basis = model.basis[0, model.basis[0].any(axis=1)]
+    rows = [likelihood.rows(tables), *([model.exact.rows] if model.exact else [])]
+    width = max(basis.shape[1], *(part.apply(np.exp(model.log_prior)).size for part in rows))
+    size = min(BLOCK, ENTRIES // max(width, n_targets) + 1)
     spreads = np.geomspace(*SPREAD, size)
-    best = np.full((len(TIERS), len(targets)), -np.inf)
-    leaders = np.zeros((*best.shape, len(basis)))
-    for _ in range(min(2 ** len(basis), ENTRIES // (size * basis.shape[1]))):
+    for _ in range(0, min(BLOCK * 2 ** len(basis), ENTRIES // width + 1), size):
         weights = rng.random((len(basis), size)) - 0.5
         weights *= spreads / np.sqrt(np.einsum("km,km->m", weights, weights) + TINY)
         # States vary slowest in memory, since NumPy reduces a short last axis slowly.
-        p = normalise(part.model.log_prior, (basis.T @ weights).T)[0]
-        excess = deviances(part, top.tables, p) - top.deviance
-        counts = np.count_nonzero(excess <= cutoff) + np.ceil(TIERS * size).astype(int)
-        order = np.argsort(excess)[: counts[-1]]
-        heights = targets @ p.T[:, order]
-        for tier in np.flatnonzero(counts):
-            highest = heights[:, : counts[tier]].argmax(axis=1)
-            height = heights[np.arange(len(targets)), highest]
-            higher = height > best[tier]
-            best[tier, higher] = height[higher]
-            leaders[tier, higher] = weights.T[order[highest[higher]]]
-    new = best > np.vstack([np.full(len(targets), -np.inf), best[:-1]])
-    gains = (best - targets @ np.exp(top.log_p[0]))[new]
-    tier, which = np.argwhere(new)[np.argsort(-gains)].T
-    aimed = scaled_into(part.model.family, targets, np.full(len(targets), AIMED))
-    tilts = np.vstack([leaders[tier, which] @ basis, aimed])
-    which = np.append(which, np.arange(len(targets)))
-    p, log_total = normalise(part.model.log_prior, tilts)
-    # Only a climb can put a point on exact constraints.
-    deviance = np.where(part.model.exact is None, deviances(part, top.tables, p), np.inf)
-    log_p = part.model.log_prior + tilts - log_total
-    return take(top, np.zeros_like(which))._replace(log_p=log_p, deviance=deviance), which
+        tilts = (basis.T @ weights).T
+        p = normalise(model.log_prior, tilts)[0]
+        yield tilts, p, deviances(likelihood, tables, p)
 
 
-def deviances(likelihood: Likelihood, tables: tuple[Array, ...], p: Array) -> Array:
-    """Return one problem's deviance at each row of p, with a penalty for any exact constraints."""
+def deviances(likelihood: Likelihood, tables: Tables, p: Array) -> Array:
+    """Return the deviance at each row of p, with a penalty for any exact constraints."""
     signals = likelihood.rows(tables).apply_each(p[None])[0]
     with np.errstate(all="ignore"):
         misfit = np.fmin(likelihood.deviance(signals, tables), np.inf)
@@ -78,3 +60,42 @@ def deviances(likelihood: Likelihood, tables: tuple[Array, ...], p: Array) -> Ar
         residuals = exact.rows.apply_each(p[None])[0]
         misfit += EXACT * likelihood.statistic.size * np.vecdot(exact.scale * residuals, residuals)
     return misfit
+
+
+def likeliest(likelihood: Likelihood, tables: Tables, count: int, seed: int) -> Array:
+    """Return the best point in each of `count` bands of distance from the prior."""
+    tilts, _, misfits = next(blocks(likelihood, tables, seed))
+    bands = np.array_split(np.arange(max(len(tilts), count)) % len(tilts), count)
+    return tilts[[band[misfits[band].argmin()] for band in bands]]
+
+
+def outposts(
+    likelihood: Likelihood,
+    tables: Tables,
+    targets: Array,
+    base: Array,
+    edge: float,
+    most: int,
+    seed: int,
+) -> tuple[Array, Array]:
+    """Return starts in or near the region where the deviance is below `edge`, and their targets.
+
+    Of more than `most`, those are kept whose targets lie furthest above their `base`.
+    """
+    best = np.full((len(TIERS), len(targets)), -np.inf)
+    leaders = np.zeros((*best.shape, targets.shape[1]))
+    for tilts, p, misfits in blocks(likelihood, tables, seed, len(targets)):
+        counts = np.count_nonzero(misfits <= edge) + np.ceil(TIERS * len(p)).astype(int)
+        order = np.argsort(misfits)[: counts[-1]]
+        heights = targets @ p.T[:, order]
+        for tier in np.flatnonzero(counts):
+            highest = heights[:, : counts[tier]].argmax(axis=1)
+            height = heights[np.arange(len(targets)), highest]
+            higher = height > best[tier]
+            best[tier, higher] = height[higher]
+            leaders[tier, higher] = tilts[order[highest[higher]]]
+    new = best > np.vstack([np.full(len(targets), -np.inf), best[:-1]])
+    tier, which = np.argwhere(new)[np.argsort((base - best)[new])[:most]].T
+    aims = np.arange(len(targets))[::-1][: most - len(which)]
+    aimed = scaled_into(likelihood.model.family, targets[aims], np.full(len(aims), AIMED))
+    return np.vstack([leaders[tier, which], aimed]), np.append(which, aims)

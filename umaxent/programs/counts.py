@@ -3,6 +3,7 @@
 import numpy as np
 
 from umaxent.core.batch import Array, put, take
+from umaxent.core.linear import TINY
 from umaxent.core.model import Model, solution_of
 from umaxent.core.newton import minimise
 from umaxent.core.objective import RIGID, Entropic, Point
@@ -25,8 +26,8 @@ def weakness(problem: Problem) -> Array | float:
     if len(problem.sampled + problem.exact) > 1 or not isinstance(channel, np.ndarray):
         return 1.0
     mean = np.matvec(channel, problem.prior)
-    spread = np.matvec((channel - mean[..., None]) ** 2, problem.prior) / np.maximum(mean, 1e-300)
-    return np.clip(min(channel.shape[1:]) / (spread.sum(axis=-1) + 1e-300), 1, 1e6)
+    spread = np.matvec((channel - mean[..., None]) ** 2, problem.prior) / np.maximum(mean, TINY)
+    return np.clip(min(channel.shape[1:]) / (spread.sum(axis=-1) + TINY), 1, 1e6)
 
 
 def optimise(

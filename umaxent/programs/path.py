@@ -36,11 +36,9 @@ def follow_path(problem: Problem, seed: int) -> Solution:
     deviance = np.full((n, n_stages.max(initial=1)), np.inf)
     freedom = np.zeros(deviance.shape)
     # γ is a trace: over each signal in turn if the problem is small, else over one random pattern.
-    if large := max(n_states, n_rows) > DENSE_STATES:
-        noise = np.random.default_rng(seed).choice([-1.0, 1.0], (1, n_rows))
-    else:
-        noise = np.eye(n_rows)
-    echo = np.zeros((n, len(noise), n_states))
+    large = max(n_states, n_rows) > DENSE_STATES
+    noise = np.random.default_rng(seed).choice([-1.0, 1.0], n_rows) if large else None
+    echo = np.zeros((n, 1 if large else n_rows, n_states))
     tilt, spent, tilts = np.zeros((n, n_states)), np.zeros(n), {}
     for stage in reversed(range(deviance.shape[1])):
         if not len(rows := np.flatnonzero(stage < n_stages)):
@@ -72,18 +70,21 @@ def follow_path(problem: Problem, seed: int) -> Solution:
     return solution._replace(penalty=least * RATIO**chosen)
 
 
-def follow_noise(term: Term, point: Point, noise: Array, echo: Array) -> tuple[Array, Array, Array]:
-    """Carry through one stage the `echo` in log p of each pattern of `noise` in the counts.
+def follow_noise(
+    term: Term, point: Point, noise: Array | None, echo: Array
+) -> tuple[Array, Array, Array]:
+    """Carry through one stage the `echo` in log p of a pattern of `noise` in the counts.
 
-    Also return γ before and after it: how far the fitted signals follow those patterns.
+    With none given, there is a pattern for each signal. Also return γ before and after the stage:
+    how far the fitted signals follow the patterns.
     """
     p, (q,), weight = point.p, point.signals, term.limit[:, None]
     fisher = term.misfit.expand(q, weight, np.zeros_like(q))[1]
-    scaled = np.sqrt(np.maximum(fisher.diagonal, 0) / weight)[:, None] * noise
-    if len(noise) == 1:
-        shove = term.rows.transpose(scaled[:, 0])[:, None]
+    scale = np.sqrt(np.maximum(fisher.diagonal, 0) / weight)
+    if noise is None:
+        shove = scale[..., None] * term.rows.columns.mT
     else:
-        shove = scaled @ term.rows.columns.mT
+        shove = term.rows.transpose(scale * noise)[:, None]
     after = respond(p, np.ones_like(p), [(term.rows, fisher)], echo + weight[..., None] * shove)
     flow = shove * p[:, None]
     return after, np.vecdot(centre(echo, p[:, None]), flow).sum(-1), np.vecdot(after, flow).sum(-1)
