@@ -79,7 +79,8 @@ TARGETS = ("digits", "tall", "wide", "sparse")
 
 
 def objective(model, X, y):
-    log_p = log_softmax(X @ model.coef_.T + model.intercept_, axis=1)
+    scores = X @ model.coef_.T + model.intercept_
+    log_p = log_softmax(scores if scores.shape[1] > 1 else scores * [0, 1], axis=1)
     return np.sum(model.coef_**2) / 2 - log_p[np.arange(len(y)), y].sum()
 
 

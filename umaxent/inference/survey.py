@@ -17,9 +17,13 @@ from umaxent.inference.likelihood import Likelihood
 
 Tables = tuple[Array, ...]
 
-# Points are tested BLOCK at a time. Their number doubles with each feature, until they hold ENTRIES
-# probabilities of states or of signals.
-BLOCK, ENTRIES = 3000, 2**19
+# Points are tested BLOCK at a time, or fewer if those would hold more than ENTRIES probabilities of
+# states or of signals. A whole survey holds at most MAX_ENTRIES, which takes some hundredths of a
+# second.
+BLOCK, ENTRIES, MAX_ENTRIES = 3000, 2**19, 2**22
+# A survey has at least so many points, times 2 for each feature. When a point inside the region
+# moves a target by NEWS of its range, the survey goes on until it is PATIENCE times as long.
+FIRST, NEWS, PATIENCE = 1500, 0.02, 4
 # The range of the root mean square of the points' tilts. Far out, p lies on a few states.
 SPREAD = (1.5, 60.0)
 # Each target gets a start from the points inside the region, and one more as each of these parts
@@ -42,7 +46,7 @@ def blocks(
     width = max(basis.shape[1], *(part.apply(np.exp(model.log_prior)).size for part in rows))
     size = min(BLOCK, ENTRIES // max(width, n_targets) + 1)
     spreads = np.geomspace(*SPREAD, size)
-    for _ in range(0, min(BLOCK * 2 ** len(basis), ENTRIES // width + 1), size):
+    for _ in range(0, MAX_ENTRIES // width + 1, size):
         weights = rng.random((len(basis), size)) - 0.5
         weights *= spreads / np.sqrt(np.einsum("km,km->m", weights, weights) + TINY)
         # States vary slowest in memory, since NumPy reduces a short last axis slowly.
@@ -84,7 +88,11 @@ def outposts(
     """
     best = np.full((len(TIERS), len(targets)), -np.inf)
     leaders = np.zeros((*best.shape, targets.shape[1]))
+    assert likelihood.model.basis is not None
+    n_features, n_states = likelihood.model.basis.shape[1:]
+    tested, wanted = 0, min(FIRST * 2**n_features, ENTRIES // n_states)
     for tilts, p, misfits in blocks(likelihood, tables, seed, len(targets)):
+        before = best[0].copy()
         counts = np.count_nonzero(misfits <= edge) + np.ceil(TIERS * len(p)).astype(int)
         order = np.argsort(misfits)[: counts[-1]]
         heights = targets @ p.T[:, order]
@@ -94,6 +102,11 @@ def outposts(
             higher = height > best[tier]
             best[tier, higher] = height[higher]
             leaders[tier, higher] = tilts[order[highest[higher]]]
+        tested += len(p)
+        if (best[0] > before + NEWS * np.ptp(targets, axis=1)).any():
+            wanted = max(wanted, PATIENCE * tested)
+        if tested >= wanted:
+            break
     new = best > np.vstack([np.full(len(targets), -np.inf), best[:-1]])
     tier, which = np.argwhere(new)[np.argsort((base - best)[new])[:most]].T
     aims = np.arange(len(targets))[::-1][: most - len(which)]
