@@ -6,7 +6,7 @@ from umaxent.core.batch import Array
 from umaxent.core.family import Family
 
 
-def opposite_pairs(rng: np.random.Generator, count: int, n_states: int) -> Array:
+def opposite_pairs(rng: "np.random.Generator", count: int, n_states: int) -> Array:
     """Return random tilts in opposite pairs, which cover the directions more evenly."""
     noise = rng.standard_normal((count // 2 + 1, n_states)).repeat(2, axis=0)[-count:]
     noise[::2] *= -1
