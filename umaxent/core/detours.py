@@ -3,7 +3,7 @@
 import numpy as np
 
 from umaxent.core.batch import Array, take
-from umaxent.core.family import LogLinear, centre_rows, normalise, within_reach
+from umaxent.core.family import LogLinear, Spanned, normalise, shortened
 from umaxent.core.free import STUBBORN_STATES, Interior
 from umaxent.core.newton import CONVERGED, minimise
 from umaxent.core.objective import SOFT, Entropic, Point
@@ -42,15 +42,15 @@ def leap(objective: Entropic, tilt: Array) -> Point:
     for _ in range(LEAPS):
         rows, basis, log_prior = take((term.rows, family.basis, objective.log_prior), active)
         p, log_total = normalise(log_prior, tilt[active])
-        centred = centre_rows(basis, p)
+        centred, motion = Spanned.of(basis, p)
         # The normal equations would square a condition number that can be 1e9.
-        jacobian, residual = rows.apply_each(centred * p[:, None]), rows.apply(p)
+        jacobian, residual = rows.apply_each(motion), rows.apply(p)
         axes, sizes, signals = np.linalg.svd(jacobian, full_matrices=False)
         # Levenberg-Marquardt's filter: move along a flat direction only once the rest is solved.
         doubt = DOUBT * np.vecdot(residual, residual)[:, None] + 1e-26
         along = np.matvec(signals, residual) * sizes / (sizes**2 + doubt)
         change = -np.vecmat(np.matvec(axes, np.clip(along, -STRIDE, STRIDE)), centred)
-        tilt[active] += change * within_reach(change, log_prior + tilt[active] - log_total)
+        tilt[active] += shortened(change, log_prior + tilt[active] - log_total)[0]
         if not len(active := active[np.vecdot(p * change, change) > CONVERGED**2]):
             break
     return objective.at(tilt, np.inf)

@@ -63,6 +63,12 @@ def within_reach(change: Array, log_p: Array) -> Array:
     return 1 / np.maximum.reduce(stretch, axis=-1, keepdims=True, initial=1.0)
 
 
+def shortened(change: Array, log_p: Array) -> tuple[Array, Array]:
+    """Return as much of a change in log p as is within reach, and the fraction that this is."""
+    fraction = within_reach(change, log_p)
+    return fraction * change, fraction
+
+
 def damped_diagonal(p: Array, bend: Array, damping: Array) -> Array:
     """Return p ∘ bend, made more positive by the damping. At damping 1 it is positive."""
     diagonal = p * bend + LEAST_MASS * np.abs(bend)
@@ -169,8 +175,7 @@ class LogLinear(NamedTuple):
         return Spanned.of(self.basis, p, whitened)
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
-        fraction = within_reach(change, log_p)
-        return fraction * change, fraction
+        return shortened(change, log_p)
 
     def project(self, tilts: Array) -> Array:
         return np.vecmat(np.matvec(self.basis, tilts), self.basis) / tilts.shape[-1]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, is_common
+from umaxent.core.batch import Array, is_common, join
 
 # The most entries that will be built from an operator or by a builder: 1 GB.
 MAX_EXPANDED = 2**27
@@ -66,8 +66,7 @@ class Shared:
         return np.concatenate([expand(block) for block in self.blocks]).T[None]
 
     def apply(self, p: Array) -> Array:
-        parts = [(block @ p.T).T for block in self.blocks]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        return join([(block @ p.T).T for block in self.blocks], axis=-1)
 
     def apply_each(self, stack: Array) -> Array:
         return self.apply(stack.reshape(-1, stack.shape[-1])).reshape(*stack.shape[:2], -1)
@@ -112,5 +111,5 @@ def share_rows(blocks: Sequence[Any]) -> Rows:
 def stack_rows(blocks: Sequence[Any]) -> Rows:
     """Stack arrays of shape (n, n_rows, n_states) and operators. With an operator, n must be 1."""
     if all(isinstance(block, np.ndarray) for block in blocks):
-        return Dense(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1))
+        return Dense(join(blocks, axis=1))
     return Shared(tuple(b[0] if isinstance(b, np.ndarray) else b for b in blocks))

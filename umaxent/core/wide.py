@@ -8,7 +8,7 @@ import numpy as np
 
 from umaxent.core import quasi_newton
 from umaxent.core.batch import Array
-from umaxent.core.family import Curvatures, centre, damped_diagonal, within_reach
+from umaxent.core.family import Curvatures, centre, damped_diagonal, shortened
 from umaxent.core.linear import SINGULAR, solve_downhill, whitener
 
 # Dense features are copied this many entries at a time, which fits the processor's cache.
@@ -80,12 +80,17 @@ class Wide:
         return row if isinstance(row, np.ndarray) else row.toarray()
 
     @cached_property
-    def axes(self) -> Array:
-        """Combinations of features (the columns) that are orthonormal over the states."""
+    def moments(self) -> tuple[Array, Array]:
+        """The features' mean and covariance over the states."""
         n_states = self.features.shape[1]
         even = np.full(n_states, 1 / n_states)
         mean = self.features @ even
-        covariance = self.covariance(mean, even)
+        return mean, self.covariance(mean, even)
+
+    @cached_property
+    def axes(self) -> Array:
+        """Combinations of features (the columns) that are orthonormal over the states."""
+        mean, covariance = self.moments
         varies = np.diag(covariance) > SINGULAR * mean**2
         axes = whitener(covariance * np.outer(varies, varies), SINGULAR * len(mean))
         return axes[:, axes.any(axis=0)]
@@ -101,8 +106,7 @@ class Wide:
         return Axes(self, p)
 
     def restrain(self, change: Array, log_p: Array) -> tuple[Array, Array]:
-        fraction = within_reach(change, log_p)
-        return fraction * change, fraction
+        return shortened(change, log_p)
 
     def project(self, tilts: Array) -> Array:
         tilts = self.weights(tilts) @ self.features
@@ -114,8 +118,7 @@ class Wide:
         weights = (self.features @ centred.T).T @ self.axes @ self.axes.T / tilts.shape[-1]
         if self.axes.shape[1] == len(self.axes):
             return weights
-        even = np.full(tilts.shape[-1], 1 / tilts.shape[-1])
-        visible = np.linalg.qr(self.covariance(self.features @ even, even) @ self.axes).Q
+        visible = np.linalg.qr(self.moments[1] @ self.axes).Q
         return weights @ visible @ visible.T
 
 

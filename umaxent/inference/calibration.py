@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.channels import Channel, expand
-from umaxent.core.batch import Array
+from umaxent.core.batch import Array, join
 from umaxent.core.linear import solve_linear
 from umaxent.core.terms import shortfalls
 
@@ -180,7 +180,7 @@ class Calibration(NamedTuple):
         """Return the likelihood's rows, of shape (n, n_rows, n_states)."""
         parts, pairs = tables + self.known, zip(self.recipe.channels, self.recipe.uses, strict=True)
         blocks = [rebuild(channel, [parts[i] for i in used]) for channel, used in pairs]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+        return join(blocks, axis=1)
 
     def deviance(self, tables: tuple[Array, ...]) -> Array:
         """Return the deviance of the calibration counts."""

@@ -9,7 +9,6 @@ from umaxent.core.batch import Array, take
 from umaxent.core.linear import TINY, principal_axes
 from umaxent.core.model import weights_of
 from umaxent.core.problem import Problem
-from umaxent.inference.calibration import smoothed
 from umaxent.inference.fisher import directions, precision
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.summit import MAX_STEPS, best_of, climb, estimates, inward, summits
@@ -35,7 +34,7 @@ class Spread(NamedTuple):
 def spread_at(chunk: Chunk, p: Array, of: str) -> Spread:
     """Return the spread that the information at p gives."""
     problem, likelihood = chunk.problem, chunk.likelihood
-    tables = tuple(smoothed(counts, 0.0) for counts in likelihood.counts)
+    tables = likelihood.tables()
     support = problem.prior > 0 if problem.sampled and likelihood.free else p > 0
     at, chart, finite, blind, idle = directions(chunk, p, support, tables)
     if problem.sampled:

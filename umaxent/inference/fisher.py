@@ -10,7 +10,7 @@ from umaxent.core.linear import TINY
 from umaxent.core.problem import Problem
 from umaxent.core.rows import Dense, Rows
 from umaxent.core.terms import Curvature
-from umaxent.inference.calibration import Blurred, smoothed
+from umaxent.inference.calibration import Blurred
 from umaxent.inference.likelihood import Chunk, Detected, lossy_spans
 from umaxent.programs.statistics import deviance
 
@@ -71,7 +71,7 @@ def signal_rows(chunk: Chunk, tables: tuple[Array, ...]) -> Rows:
 def precision(chunk: Chunk, p: Array) -> tuple[Rows, Any]:
     """Return the rows, and the information in their signals at p, net of calibration noise."""
     likelihood = chunk.likelihood
-    tables = tuple(smoothed(counts, 0.0) for counts in likelihood.counts)
+    tables = likelihood.tables()
     rows = signal_rows(chunk, tables)
     information = fisher(chunk.problem, rows.apply(p), whole=True)
     if not tables:

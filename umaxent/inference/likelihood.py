@@ -14,7 +14,7 @@ from umaxent.core.problem import Problem, Solution, Source
 from umaxent.core.rows import Dense, Rows, Shared
 from umaxent.core.terms import Deviance
 from umaxent.core.wide import Wide
-from umaxent.inference.calibration import Calibration, Derivative, Recipe
+from umaxent.inference.calibration import Calibration, Derivative, Recipe, smoothed
 from umaxent.inputs import check_possible
 from umaxent.programs.statistics import Statistic, deviance
 from umaxent.progress import progress_bar
@@ -113,6 +113,10 @@ class Likelihood(NamedTuple):
         elif isinstance(family, Free) and n_states <= family.dense_states:
             entries += n_states**2
         return entries + (self.calibration.recipe.entries if self.calibration else 0)
+
+    def tables(self, added: float = 0.0) -> tuple[Array, ...]:
+        """Return each table as observed, with `added` counts shared among its empty cells."""
+        return tuple(smoothed(counts, added) for counts in self.counts)
 
     def stubborn(self) -> "Likelihood":
         """Return the same, but factorising wherever it can, for when conjugate gradients fail."""

@@ -12,7 +12,6 @@ from umaxent.core.newton import minimise
 from umaxent.core.problem import Problem, log
 from umaxent.core.starts import opposite_pairs, scaled_into
 from umaxent.inference import survey
-from umaxent.inference.calibration import smoothed
 from umaxent.inference.likelihood import Chunk, Likelihood
 from umaxent.inference.profile import Profile
 
@@ -69,7 +68,7 @@ def scattered(chunk: Chunk, count: int) -> Points:
     likelihood, seed = chunk.likelihood, chunk.fit.seed
     log_prior = likelihood.model.log_prior
     curved = np.flatnonzero(~likelihood.model.landscape.convex & (count > 0))
-    tables, tilts = tuple(smoothed(counts, 0.5) for counts in likelihood.counts), [log_prior[:0]]
+    tables, tilts = likelihood.tables(0.5), [log_prior[:0]]
     for row in curved:
         part, own_tables = take((likelihood, tables), [row])
         noise = opposite_pairs(np.random.default_rng(seed), count, log_prior.shape[-1])
@@ -117,7 +116,7 @@ def estimates(chunk: Chunk) -> Points:
         owner = np.append(owner, np.repeat(owner, [len(found) for found in solution.alternatives]))
         log_p = np.concatenate([log_p, log(others)])
     part = take(likelihood, owner)
-    tables = tuple(smoothed(counts, 0.0) for counts in part.counts)
+    tables = part.tables()
     with np.errstate(all="ignore"):
         deviance = part.deviance(part.rows(tables).apply(np.exp(log_p)), tables)
     return Points(owner, log_p, tables, np.fmin(deviance, np.inf))

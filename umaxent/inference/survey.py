@@ -91,6 +91,7 @@ def outposts(
     assert likelihood.model.basis is not None
     n_features, n_states = likelihood.model.basis.shape[1:]
     tested, wanted = 0, min(FIRST * 2**n_features, ENTRIES // n_states)
+    news = NEWS * np.ptp(targets, axis=1)
     for tilts, p, misfits in blocks(likelihood, tables, seed, len(targets)):
         before = best[0].copy()
         counts = np.count_nonzero(misfits <= edge) + np.ceil(TIERS * len(p)).astype(int)
@@ -103,7 +104,7 @@ def outposts(
             best[tier, higher] = height[higher]
             leaders[tier, higher] = tilts[order[highest[higher]]]
         tested += len(p)
-        if (best[0] > before + NEWS * np.ptp(targets, axis=1)).any():
+        if (best[0] > before + news).any():
             wanted = max(wanted, PATIENCE * tested)
         if tested >= wanted:
             break

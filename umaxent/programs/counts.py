@@ -61,7 +61,7 @@ def hold_harder(problem: Problem, objective: Entropic, seed: int) -> Solution:
     take_up_give(objective, found, np.arange(len(converged)))
     # An empty region leaves no compromise worth having, and the exact channels are not to blame.
     lost = np.flatnonzero(~found.measured(problem).feasible)
-    put((found.p, found.tilt, found.converged), lost, (alone.p[lost], alone.tilt[lost], lost < 0))
+    found.p[lost], found.tilt[lost], found.converged[lost] = alone.p[lost], alone.tilt[lost], False
     return found
 
 
