@@ -94,7 +94,7 @@ def pose(model: Model) -> Posed:
         twins = Twins.of(Operator(model.features).dense(), model.prior)
         # With a weight for each group of twins but one, the family is the simplex over the groups.
         convex = basis.rank >= twins.n_groups - 1
-        matrix = None if matrix is None or model.bound else twins.average(matrix)
+        matrix = matrix if matrix is None or model.bound else twins.average(matrix)
     terms: list[Any] = []
     span, unique, isolated = None, convex, never
     if matrix is not None:
