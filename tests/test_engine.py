@@ -18,7 +18,7 @@ from umaxent.core.wide import Wide
 from umaxent.data.inputs import gather
 from umaxent.estimators.posing import deviance, pose, pose_counts
 from umaxent.estimators.regions import mahalanobis
-from umaxent.estimators.slack import Distance
+from umaxent.estimators.slack import distance_from
 
 CHANNEL, FEATURES, TRUTH = random_problem(0)
 SEEN = sample(CHANNEL, TRUTH, 6)
@@ -37,8 +37,7 @@ def term_named(name):
     if name == "equality":
         return Equality(Operator(CHANNEL[None] - 0.25), np.ones((1, 4)), 1e-9)
     if name == "slack":
-        basis = basis_of(FEATURES[None, :1], model.prior > 0).rows
-        rows, function = Operator.identity(1, 8), Distance(basis, model.log_prior)
+        rows, function, _ = distance_from(model._replace(features=FEATURES[None, :1]))
     return Penalty(rows, function, 7 * ONE)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from umaxent.core.batch import Array, put, take
 from umaxent.core.dual import solve_dual
 from umaxent.core.family import centre_rows, whiten
-from umaxent.core.likelihood import LEAST_SIGNAL
+from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
 from umaxent.core.operator import Operator
 from umaxent.core.reduce import basis_of
 from umaxent.core.terms import Bound, Curvature
@@ -25,31 +25,57 @@ MAX_ENTRIES = 2**19
 LEAST_SLACK = 1e-12
 
 
-class Distance(NamedTuple):
-    """KL(p ‖ M(p)), where M(p) is the member of the family with p's feature means."""
+class Projected(NamedTuple):
+    """The signals p and M(p), the member of the family with p's feature means.
+
+    As signals they are computed once for each point. M(p) is the nearest member, so to first order
+    its change does not affect the `Distance`, and the `derivative` leaves it out.
+    """
 
     basis: Array
     log_prior: Array
+    derivative: Operator
+    shape: tuple[int, int]
+    cost: int
+    workspace: int
 
-    def projection(self, p: Array) -> tuple[Array, Array]:
-        """Return M(p), and log(p / M(p))."""
-        gaps = centre_rows(self.basis, p)
-        nearest = solve_dual(np.nan_to_num(gaps), self.log_prior)[0].p
-        return nearest, np.log(np.maximum(p, LEAST_SIGNAL) / np.maximum(nearest, LEAST_SIGNAL))
+    def apply(self, x: Array) -> Array:
+        p = x[:, : self.basis.shape[-1]]
+        nearest = solve_dual(np.nan_to_num(centre_rows(self.basis, p)), self.log_prior)[0].p
+        return np.maximum(np.hstack([p, nearest]), LEAST_SIGNAL)
+
+    def at(self, x: Array) -> Operator:
+        return self.derivative
+
+
+class Distance(NamedTuple):
+    """KL(p ‖ M(p)), as a function of the `Projected` signals."""
+
+    basis: Array
 
     def value(self, q: Array) -> Array:
-        nearest, log_ratio = self.projection(q)
-        return (q * log_ratio - q + nearest).sum(axis=-1)
+        p, nearest = np.hsplit(q, 2)
+        return (p * np.log(p / nearest) - p + nearest).sum(axis=-1)
 
     def gradient(self, q: Array) -> Array:
-        return self.projection(q)[1]
+        p, nearest = np.hsplit(q, 2)
+        return np.hstack([np.log(p / nearest), 0 * p])
 
     def curvature(self, q: Array, predicted: Array) -> Curvature:
-        nearest = self.projection(q)[0]
+        p, nearest = np.hsplit(q, 2)
         # A move within the family costs nothing, since the projection follows it.
         along = whiten(centre_rows(self.basis, nearest), nearest)
+        along = np.concatenate([along, 0 * along], axis=-1)
         outer = tuple((np.full((len(q), 1), -1.0), row) for row in along.swapaxes(0, 1))
-        return Curvature(1 / np.maximum(q, LEAST_SIGNAL), outer)
+        return Curvature(np.hstack([1 / p, 0 * p]), outer)
+
+
+def distance_from(model: Model) -> Statistic:
+    """Return the divergence from the model's family, as a statistic of p."""
+    (n, size), basis = model.prior.shape, basis_of(model.features, model.prior > 0).rows
+    top = Operator(Operator.identity(n, 2 * size).matrix[..., :size])
+    rows = Projected(basis, model.log_prior, top, top.shape, top.cost, top.workspace)
+    return Statistic(rows, Distance(basis), np.full(n, 0.5))
 
 
 def solve_with_slack(
@@ -66,18 +92,16 @@ def solve_with_slack(
             f"slack needs dense features and channels with at most {MAX_ENTRIES:,} entries in all. "
             "Add features instead, or pass features=None"
         )
-    distance = Distance(basis_of(model.features, model.prior > 0).rows, model.log_prior)
+    distance = distance_from(model)
     solution = run(model._replace(features=None))
-    rows = np.flatnonzero((distance.value(solution.p) > slack) & solution.feasible)
+    rows = np.flatnonzero((distance.at(solution.p) > slack) & solution.feasible)
     if not len(rows):
         return solution
     model, distance, features = take((model, distance, np.concatenate(parts, axis=1)), rows)
     radius = np.full(len(rows), np.sqrt(2 * max(slack, LEAST_SLACK)))
-    bound = Bound.inside(Operator.identity(len(rows), n_states), distance, radius)._replace(
-        binds=True
-    )
+    bound = Bound.inside(distance.rows, distance.function, radius)._replace(binds=True)
     found = run(model._replace(features=features, bound=bound))
-    excess = np.maximum(distance.value(found.p) - slack, 0)
+    excess = np.maximum(distance.at(found.p) - slack, 0)
     found = found.judged(np.maximum(found.residual, excess), found.feasible & (excess <= 1e-9))
 
     # The strict answer is allowed too, and under a very small slack it is easier to find.
