@@ -210,7 +210,7 @@ class Problem(NamedTuple):
         for i, term in enumerate(self.terms):
             if isinstance(term, Bound):
                 multipliers[i] = term.guarded(
-                    point.signals[i], moved[-1][i], state.multipliers[i], multipliers[i]
+                    point.signals[i], state.multipliers[i], multipliers[i]
                 )
         state = state._replace(multipliers=tuple(multipliers), duals=duals, fraction=fraction[:, 0])
         trial = self.point(*moved, state)

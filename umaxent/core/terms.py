@@ -167,11 +167,10 @@ class Bound(NamedTuple):
     def first_multiplier(self, q: Array) -> Array:
         return self.function.gradient(q) * np.reshape(self.scale * self.binds, (-1, 1))
 
-    def guarded(self, q: Array, trial: Array, old: Array, new: Array) -> Array:
-        """Let f's multiplier fall only tenfold in a step, and raise it if the step overshot."""
+    def guarded(self, q: Array, old: Array, new: Array) -> Array:
+        """Let f's multiplier fall only tenfold in a step: at zero the next step ignores f."""
         gradient = self.function.gradient(q)
-        overshoot = self.distance(trial) / np.maximum(self.distance(q), self.radius)
-        least = along(old, gradient) * np.where(overshoot > 1.5, np.fmin(overshoot, 100), 0.1)
+        least = 0.1 * along(old, gradient)
         return np.where((along(new, gradient) < least)[:, None], least[:, None] * gradient, new)
 
     def estimate(self, q: Array, penalty: Array, multiplier: Array | None) -> Array:

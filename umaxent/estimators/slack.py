@@ -99,7 +99,7 @@ def solve_with_slack(
         return solution
     model, distance, features = take((model, distance, np.concatenate(parts, axis=1)), rows)
     radius = np.full(len(rows), np.sqrt(2 * max(slack, LEAST_SLACK)))
-    bound = Bound.inside(distance.rows, distance.function, radius)._replace(binds=True)
+    bound = Bound.inside(distance.rows, distance.function, radius)
     found = run(model._replace(features=features, bound=bound))
     excess = np.maximum(distance.at(found.p) - slack, 0)
     found = found.judged(np.maximum(found.residual, excess), found.feasible & (excess <= 1e-9))
