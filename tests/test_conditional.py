@@ -196,6 +196,18 @@ def test_an_outlier_that_is_predicted_well_changes_nothing(size):
     assert_allclose(fit.standard_errors, plain.standard_errors, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("seed", "size"), [(0, 1e4), (1, 1e6), (2, 1e8), (3, 1e8)])
+def test_with_noisy_labels_an_outlier_does_not_hide_the_maximum(seed, size):
+    features, classes = choices(seed=seed)
+    channel = 0.1 + 0.7 * np.eye(3)
+    labels = draw(channel.T[classes], np.random.default_rng(seed))
+    rest = um.conditional_maxent(features[2:], labels[2:], channel=channel)
+    features[:2] *= size
+    chances = np.vecdot(rest.predict_proba(features), channel[labels])
+    fit = um.conditional_maxent(features, labels, channel=channel)
+    assert fit.status == "ok" and fit.loglik > np.log(chances).sum() - 1e-6
+
+
 def test_running_out_of_steps_raises():
     with pytest.raises(um.ConvergenceError):
         um.conditional_maxent(*choices(), max_iter=1)

@@ -14,7 +14,7 @@ import numpy as np
 from umaxent.conditional.design import Design, distinct
 from umaxent.conditional.evidence import LabelChannels
 from umaxent.conditional.likelihood import LIGHTEST, NO_GAIN
-from umaxent.conditional.newton import DIVERGING, LONG_STEP, MAX_STEPS
+from umaxent.conditional.newton import MAX_STEPS
 from umaxent.core.batch import Array, join
 from umaxent.core.calibrated import Recipe
 from umaxent.core.group_rows import CalibratedGroupRows, GroupRows, Groups
@@ -57,19 +57,6 @@ def with_gradients(problem: Problem, point: Point) -> Point:
         t.weight * t.function.gradient(q) if isinstance(t, Penalty) else m for t, q, m in parts
     ]
     return point._replace(state=point.state._replace(multipliers=tuple(exact)))
-
-
-class WithOutliers(Problem):
-    """An outlier's curvature can hold θ still until its probability is far below rounding."""
-
-    def propose(self, point: Point, damping: Array) -> tuple[Point, Array]:
-        """Count a step as long if it moves such a probability, and θ hardly at all."""
-        trial, length = super().propose(with_gradients(self, point), damping)
-        family = getattr(self.family, "inner", self.family)
-        change, x = (trial.tilt - point.tilt)[:, : family.curved], point.x[:, : family.curved]
-        moved = np.abs(change).max(axis=-1, where=x > 0, initial=0)
-        still = np.vecdot(change * family.metric, change * family.even) < LONG_STEP**2
-        return trial, np.where(still & (moved > DIVERGING), np.maximum(length, DIVERGING), length)
 
 
 class Maxima(NamedTuple):
@@ -163,8 +150,7 @@ class Study:
         family, total = Grouped(design.basis, design.mass, design.downweights), self.counts.sum()
         lightest = max(self.counts.min() / total, LIGHTEST)
         accuracy = min(NO_GAIN * lightest, Problem._field_defaults["absolute"])
-        kind = Problem if design.downweights[: self.group.max() + 1].min() == 1 else WithOutliers
-        problem = kind(family, np.log(family.even), np.zeros(1), tuple(terms), accuracy)
+        problem = Problem(family, np.log(family.even), np.zeros(1), tuple(terms), accuracy)
 
         groups, scale = Groups(self.group, len(design.mass)), 1 / design.mass[self.group]
         counts = self.counts[None]

@@ -118,7 +118,9 @@ class Grouped:
 
     def conditional(self, x: Array) -> Array:
         """Return p(state | group), of shape (..., n_states, n_groups)."""
-        return by_group(x[..., : self.curved], self.n_states) / self.mass
+        x = by_group(x[..., : self.curved], self.n_states)
+        # This makes a certain state's p exactly 1. An outlier would magnify any error in it.
+        return x / x.sum(axis=-2, keepdims=True)
 
     def normalise(self, log_prior: Array, tilt: Array) -> tuple[Array, Array]:
         x = by_group(log_prior + tilt, self.n_states)
@@ -130,8 +132,7 @@ class Grouped:
 
     def centre(self, values: Array, x: Array) -> Array:
         values = by_group(values, self.n_states)
-        means = (values * by_group(x, self.n_states)).sum(axis=-2, keepdims=True) / self.mass
-        return flat(values - means)
+        return flat(values - (values * self.conditional(x)).sum(axis=-2, keepdims=True))
 
     def tilts(self, steps: Array, x: Array) -> Array:
         """Map a stack of steps in θ to changes in log x."""
@@ -174,9 +175,12 @@ class Grouped:
         return self.tilts(solve_downhill(hessian, slopes, LEAST_MASS), x)
 
     def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
-        # An outlying group's score must be free to move far, where that changes nothing.
-        idle = np.maximum(log_x, log_x + change) < np.log(LEAST_MASS)
-        return within_reach(np.where(idle, 0, change), log_x) / (1 + damping[:, None])
+        # A probability that is lost in rounding may move any distance, as an outlier's must, so
+        # long as it stays small.
+        floor = np.log(LEAST_MASS)
+        lost = log_x < floor
+        rise = (change / (floor / 2 - log_x)).max(axis=-1, keepdims=True, where=lost, initial=1)
+        return np.minimum(within_reach(change * ~lost, log_x), 1 / rise) / (1 + damping[:, None])
 
     def move(self, change: Array, log_x: Array) -> Array:
         return change

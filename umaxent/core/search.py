@@ -162,7 +162,10 @@ def random_tilts(problem: Problem, noise: Array, spread: Array, level: bool = Fa
     """
     log_prior = problem.log_prior
     tilts = problem.family.project(np.broadcast_to(noise, (len(log_prior), *noise.shape)))
-    sizes = np.sqrt(np.vecdot(tilts, tilts) / tilts.shape[-1])
+    # Groups whose covariates are outliers count for less, or they alone would set the spread.
+    metric = getattr(getattr(problem.family, "inner", problem.family), "metric", 1.0)
+    states = tilts[..., : tilts.shape[-1] - problem.n_cells]
+    sizes = np.sqrt(np.vecdot(states * metric, states) / tilts.shape[-1])
     tilts = tilts * (spread / np.where(sizes > 0, sizes, np.inf))[..., None]
     tilts += central(problem)[:, None]
     if level and problem.family.curved:
