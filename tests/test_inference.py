@@ -170,3 +170,12 @@ def test_the_baselines_and_bad_arguments_are_refused():
         um.solve(seen).covariance("states")
     with pytest.raises(ValueError, match="calibration must be True or False"):
         um.solve(seen).standard_errors(calibration="no")
+
+
+@pytest.mark.parametrize("features", [None, [[0, 1, 0], [0, 0, 1]]])
+def test_a_sample_whose_detection_vanishes_leaves_the_error_of_what_it_detects(features):
+    lossy = um.Observed(detector([[0, 0.9, 0], [0, 0, 0.9]]), counts=[30, 70])
+    fit = um.solve([um.Observed(np.eye(3), counts=[50, 0, 0]), lossy], features, method="ml")
+    # The two empty states move together, and each of their signals is as uncertain as one count.
+    total = 1 / 50 / np.hypot(0.3, 0.7)
+    assert fit.standard_errors() == pytest.approx(total * np.array([1, 0.3, 0.7]), rel=0.03)

@@ -132,3 +132,11 @@ def test_a_share_of_two_states_stays_between_0_and_1():
     blur = np.exp(-(np.subtract.outer(range(8), range(8)) ** 2) / 1.34)
     fit = fitted(blur / blur.sum(axis=0), [33, 32, 15, 7, 7, 2, 3, 1])
     assert fit.estimate(lambda p: p[7] / (p[1] + p[7]))[2:] == (0, 1)
+
+
+def test_an_end_that_does_not_converge_is_the_widest_and_is_counted():
+    def rough(p):
+        return p[0] + 1e-3 * np.sin(1e9 * p[1])
+
+    with pytest.warns(RuntimeWarning, match="of 2 ends of intervals did not converge"):
+        assert np.isinf(fitted(A, [430, 345, 225]).estimate(rough)[2:]).any()

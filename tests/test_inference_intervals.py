@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from scipy.optimize import linprog
 from scipy.special import rel_entr, softmax
-from scipy.stats import binom
+from scipy.stats import binom, chi2
 
 import umaxent as um
 from benchmarks.intervals import scipy_profile, shortfall, weak_problem
@@ -332,3 +332,13 @@ def test_an_end_on_a_far_branch_of_one_feature_is_found():
     features = [[-0.411, -0.459, 2.443, -0.631, -1.143, 1.86, -0.74]]
     ends = fitted(channel, [70, 108, 122], features, method="auto").interval()[5]
     assert ends == pytest.approx([0, 0.2527], abs=1e-3)
+
+
+def test_a_total_of_one_is_reached_whenever_the_conditional_test_accepts_it():
+    channel = np.asarray(product(*[[[0.98, 0.05], [0.02, 0.95]]] * 5))
+    counts = np.random.default_rng(0).multinomial(400, channel[:, [0, -1]].mean(axis=1), 40)
+    fit, pure = fitted(channel, counts), fitted(channel[:, [0, -1]], counts)
+    emptied = np.count_nonzero(fit.p[:, 1:-1], axis=1)
+    accepted = 2 * (fit.loglik - pure.loglik) < chi2.ppf(0.95, emptied)
+    assert accepted.sum() > 30
+    assert (fit.interval(of=np.eye(32)[[0, -1]].sum(axis=0))[accepted, 1] == 1).all()

@@ -6,8 +6,8 @@ Two corrections keep the level elsewhere, and leave regular cases alone.
 - Noise can raise an empty state but not lower it, so the maximum fits noise with states that an end
   empties again. The degrees of freedom are those that the end really removes: the dimension of the
   signals that the maximum's occupied states reach, less that of the end's, given the target. This
-  is the conditional likelihood-ratio test. A value further out may empty one more state, and so
-  pass where a nearer one fails. Hence an end that has emptied any gets one more degree.
+  is the conditional likelihood-ratio test. A value further out may empty more states, and so pass
+  where a nearer one fails. Hence each end is approached from outside.
 - Bartlett's correction multiplies the quantile by 1 + 1 / (6 k) + 1 / (3 N), for a shift of k of
   the N counts. For a binomial that is exact.
 """
@@ -17,13 +17,11 @@ from functools import cached_property
 
 import numpy as np
 
-from umaxent.core import chi_squared
 from umaxent.core.batch import Array
-from umaxent.core.descent import Optima
 from umaxent.core.linear import TINY
 from umaxent.core.operator import Operator
 from umaxent.estimators.likelihood import UNSEEN
-from umaxent.estimators.posing import MAX_SVD, READING, deviance
+from umaxent.estimators.posing import MAX_SVD, deviance, svd_cost
 from umaxent.inference.likelihood import Chunk
 
 # Added to each expected count, so that the correction stays finite for a signal that cannot occur.
@@ -31,23 +29,29 @@ LEAST_COUNT = 0.3
 
 
 @dataclass(frozen=True)
-class Cutoffs:
-    chunk: Chunk
-    level: float
+class DegreesOfFreedom:
+    """The degrees of freedom of each end's cutoff. With features, or with no counts, it is 1."""
 
-    def at(self, owner: Array, ends: Optima) -> Array:
-        """Return the χ² quantile for each of these ends, of the problems `owner`."""
-        df, support = np.ones(len(owner), dtype=int), self.chunk.model.prior[owner] > 0
-        if self.chunk.posed.basis is None and self.chunk.statistic:
-            occupied = support & ~ends.vanishing[:, : support.shape[-1]]
-            if len(some := np.flatnonzero((occupied != support).any(axis=-1))):
-                # Holding the target fixed takes one more dimension, unless the signals hide it.
-                spare = self.rank(owner[some], occupied[some])
-                spare = np.minimum(spare, occupied[some].sum(axis=-1) - 1)
-                lost = self.top_rank[owner[some]] - spare
-                df[some] = np.where(lost > 1, lost + 1, 1)
-        distinct, place = np.unique(df, return_inverse=True)
-        return chi_squared.quantile(distinct, 1 - self.level)[place]
+    chunk: Chunk
+
+    @property
+    def varies(self) -> bool:
+        return self.chunk.posed.basis is None and self.chunk.statistic is not None
+
+    @property
+    def generous(self) -> Array:
+        """A first value for each problem. Noise fills about as many empty states as it leaves."""
+        empty = ((self.chunk.model.prior > 0) & ~self.chunk.occupied).sum(axis=-1)
+        return np.minimum(1 + empty, self.top_rank) if self.varies else 1 + 0 * empty
+
+    def at(self, owner: Array, vanishing: Array) -> Array:
+        """Return the degrees of freedom of ends that empty these unknowns."""
+        if not self.varies:
+            return np.ones_like(owner)
+        occupied = (self.chunk.model.prior[owner] > 0) & ~self.chunk.states(vanishing)
+        # Holding the target fixed takes one more dimension, unless the signals hide it.
+        left = np.minimum(self.rank(owner, occupied), occupied.sum(axis=-1) - 1)
+        return np.maximum(self.top_rank[owner] - left, 1)
 
     @cached_property
     def rows(self) -> Operator:
@@ -66,10 +70,8 @@ class Cutoffs:
     @cached_property
     def independent(self) -> bool:
         """Whether to take the states' columns as independent: they are, or are too many to tell."""
-        n_rows, n_states = self.rows.shape
-        if (min(n_rows, n_states) + READING) * n_rows * n_states > MAX_SVD:
-            return True
-        return n_rows >= n_states and bool((rank_of(self.rows.dense()) == n_states).all())
+        rows = self.rows
+        return svd_cost(rows) > MAX_SVD or bool((rank_of(rows.dense()) == rows.shape[1]).all())
 
     def rank(self, owner: Array, occupied: Array) -> Array:
         if self.independent:
@@ -81,11 +83,12 @@ class Cutoffs:
 
 
 def bartlett(chunk: Chunk, x: Array, moves: Array) -> Array:
-    """Return the factor for each of `moves` (n, m, n_unknowns) from x, which are changes of x.
+    """Return the factor for each of `moves` (n, m, n_unknowns), which are relative changes of x.
 
     1 / k is the kurtosis of the score for that move.
     """
     rows, function, size = chunk.statistic
+    moves = moves / (np.abs(moves).max(axis=-1, keepdims=True) + TINY) * x[:, None]
     q, shift = rows.apply(x), rows.at(x).apply(moves).swapaxes(0, 1)
     before, after = (
         function.expected(signals, q) * size[:, None] for signals in (q, q + 1e-3 * shift)

@@ -10,7 +10,7 @@ from umaxent.data import checks
 from umaxent.estimators.posing import weights_of
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.solved import Solved
-from umaxent.inference.spread import TOUCHED, Spread, open_at, orthonormal, spread
+from umaxent.inference.spread import TOUCHED, Spread, detectable, open_at, orthonormal, spread
 from umaxent.inference.yields import as_shares, exposure
 
 # The largest side of a square matrix over the states.
@@ -21,11 +21,8 @@ TIED = 1e-3
 
 def spread_of(chunk: Chunk, of: str | Array) -> Spread:
     """Return the spread of "p", of the "weights", or of `of @ p` for a stack (n, m, n_states)."""
-    x, n_states, weights = (
-        chunk.estimate,
-        chunk.model.prior.shape[-1],
-        isinstance(of, str) and of == "weights",
-    )
+    n_states, weights = chunk.model.prior.shape[-1], isinstance(of, str) and of == "weights"
+    x = chunk.estimate if weights else detectable(chunk, chunk.estimate)
     at = x if weights else open_at(chunk, x)
     p = at[:, :n_states]
 

@@ -49,7 +49,13 @@ class Chunk:
     @property
     def infeasible(self) -> Array:
         """Mark the problems for which no p was found that gives the exact signals."""
+        if not self.model.exact:
+            return np.zeros(len(self.rows), dtype=bool)
         return self.model.residual(self.solution.p) > self.model.tolerance
+
+    def states(self, x: Array) -> Array:
+        """Return the part of the unknowns that is p, without the tables."""
+        return x[..., : self.model.prior.shape[-1]]
 
     def points(self, owner: Array, tilt: Array) -> Points:
         problem, statistic = take((self.posed.problem._replace(terms=()), self.statistic), owner)
@@ -83,7 +89,7 @@ class Chunk:
     @property
     def occupied(self) -> Array:
         """With no features, the states that the maximum does not empty."""
-        return self.top.x[:, : self.model.prior.shape[-1]] > np.sqrt(TINY)
+        return self.states(self.top.x) > np.sqrt(TINY)
 
     @property
     def estimate(self) -> Array:

@@ -2,154 +2,227 @@
 
     maximise  ± target(p)  subject to  deviance <= its least value + cutoff
 
-over the family, the exact signals and any calibrated tables. The cutoff is the end's own: see
-`umaxent.inference.cutoffs`. In a curved family the region can be bent or in pieces. So random
-screening adds starts all over it, every point found in it is offered to every end, and an end that
-is beaten starts again from there.
+over the family, the exact signals and any calibrated tables.
+
+In a curved family the confidence region can be bent or in pieces, so `umaxent.inference.screening`
+adds starts all over it. Every point that is found in the region counts for every end, and an end
+is solved again from any point that is better than its own result.
+
+The cutoff depends on which states the end empties (see `umaxent.inference.cutoffs`), so an end is
+also solved again until it and its cutoff agree.
 """
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from umaxent.core import chi_squared
-from umaxent.core.batch import Array, join, n_entries, take
+from umaxent.core.batch import Array, join, n_entries, put, take
 from umaxent.core.descent import MAX_ENTRIES, Optima, central, descend, pieces
 from umaxent.core.dual import solve_dual
 from umaxent.core.family import Basis, centre, centre_rows, even_on
-from umaxent.core.linear import TINY
 from umaxent.core.optimiser import AIM, Problem
-from umaxent.core.search import MAX_WORK, step_cost
 from umaxent.core.terms import Bound, Penalty
 from umaxent.estimators.model import log
-from umaxent.inference.cutoffs import Cutoffs, bartlett
+from umaxent.inference.cutoffs import DegreesOfFreedom, bartlett
 from umaxent.inference.likelihood import Chunk, Points, size_of
-from umaxent.inference.screening import is_simple, screened_starts
+from umaxent.inference.screening import screened_starts
 from umaxent.inference.spread import respond
 from umaxent.inference.targets import Targets
 
-# An end is found to this part of its distance from the maximum; with exact signals, to the second.
-ACCURACY = (2e-4, 2e-6)
+# An end is found to this part of its distance from the maximum; with exact signals, to its 1 / 100.
+ACCURACY = 2e-4
 # A deviance per count that is smaller than this is lost in rounding. Raising it only widens.
 LEAST_CUTOFF = 1e-12
-# The first μ, as a part of the distance to the end; and for a start that is already near its end.
-FIRST_BARRIER, LATER_BARRIER = 0.1, 0.01
-# The first ρ. With less, a run can leave a curved region and not find its way back.
-FIRST_PENALTY = 30.0
-# The most times that ends are solved again, for a new cutoff or from a better point.
-ROUNDS = 8
+# The first ρ and μ of each attempt at an end, whose distance is about 1. With a low ρ and a high μ
+# a run moves fast, but it can leave a curved region. Each later attempt stays nearer to its start.
+ATTEMPTS = tuple((30.0 * 10**k, 0.1 / 10**k) for k in range(5))
 
 
 class Ends(NamedTuple):
     """The ends to find. Of m targets, end `which` maximises target `which` if that is below m, and
-    otherwise minimises target `which − m`. Arrays have shape (n, 2 m)."""
+    otherwise maximises minus target `which − m`. Arrays have shape (n, 2 m)."""
 
     chunk: Chunk
     targets: Targets
     base: Array  # the signed targets at the maximum
     width: Array  # about how far the ends lie from it
-    most: Array  # what they cannot pass
-    factor: Array  # Bartlett's, for their cutoffs
+    limit: Array  # what they cannot pass
+    bartlett: Array  # the factor of their cutoffs
 
     @classmethod
     def of(cls, chunk: Chunk, targets: Targets, cutoff: float) -> "Ends":
-        n_states, top = chunk.model.prior.shape[-1], chunk.top
-        p, size = top.x[:, :n_states], size_of(chunk.statistic, len(top.x))[:, None]
-        # The width is Wald's, a count away from the bounds, with a ridge that keeps it finite.
-        support, square = chunk.model.prior > 0, np.maximum(cutoff / size, LEAST_CUTOFF)
-        x = top.x + chunk.posed.problem.measure(central(chunk.posed.problem))[0] / size
-        x = chunk.posed.problem.family.normalise(log(x), 0 * x)[0]
-        near = x[:, :n_states]
-        slopes = change = centre(targets.gradients(near), near[:, None])
+        """The width is Wald's, a count away from the bounds, with a ridge to keep it finite."""
+        problem, top, support = chunk.posed.problem, chunk.top, chunk.model.prior > 0
+        size = size_of(chunk.statistic, len(top.x))[:, None]
+        x = top.x + problem.measure(central(problem))[0] / size
+        x = problem.family.normalise(log(x), 0 * x)[0]
+        p = chunk.states(x)
+        slopes = change = centre(targets.gradients(p), p[:, None])
         factor = np.ones(slopes.shape[:2])
         if chunk.statistic:
             rows, function, _ = chunk.statistic
-            q = rows.apply(x)
+            q, square = rows.apply(x), np.maximum(cutoff / size, LEAST_CUTOFF)
             information = [(rows.at(x), function.curvature(q, function.gradient(q)))]
             moves = square[..., None] * respond(chunk, x, information, 1.0, square, slopes)
-            change, factor = (
-                moves[..., :n_states],
-                bartlett(
-                    chunk,
-                    x,
-                    moves / (np.abs(moves).max(axis=-1, keepdims=True) + TINY) * x[:, None],
-                ),
-            )
-        width = np.sqrt(np.vecdot(slopes * change, near[:, None]))
-        base, (low, high) = targets.values(top.owner, near), targets.extent(support)
-        base = np.where(np.isfinite(exact := targets.values(top.owner, p)), exact, base)
-        most = np.hstack([high + 0 * base, -low + 0 * base])
-        return cls(
-            chunk,
-            targets,
-            np.hstack([base, -base]),
-            np.tile(np.where(width > 0, width, 1), 2),
-            most,
-            np.tile(factor, 2),
-        )
+            change, factor = chunk.states(moves), bartlett(chunk, x, moves)
+        width = np.sqrt(np.vecdot(slopes * change, p[:, None]))
+        base = targets.values(top.owner, chunk.states(top.x))
+        base = np.where(np.isfinite(base), base, targets.values(top.owner, p))
+        low, high = (np.broadcast_to(bound, base.shape) for bound in targets.extent(support))
+        width, factor = np.tile([np.where(width > 0, width, 1), factor], 2)
+        return cls(chunk, targets, np.hstack([base, -base]), width, np.hstack([high, -low]), factor)
 
-    def heights(self, points: Points) -> Array:
+    def values(self, points: Points) -> Array:
         """Return every signed target at each point."""
-        values = self.targets.values(points.owner, points.x[:, : self.chunk.model.prior.shape[-1]])
+        values = self.targets.values(points.owner, self.chunk.states(points.x))
         return np.hstack([values, -values])
 
-    def reach(
-        self, owner: Array, which: Array, tilt: Array, cutoff: Array, barrier: float
-    ) -> tuple[Optima, Array]:
-        """Solve from each start. Return where the runs end, and a bound on each signed target."""
+    def best(self, points: Points, cutoff: Array) -> tuple[Array, Points]:
+        """Return each end's greatest value at the points within its cutoff, and that point."""
+        points = take(points, np.argsort(points.owner, kind="stable"))
+        owner, values = points.owner, self.values(points)
+        allowed = self.chunk.top.deviance[:, None] + cutoff * (1 + 10 * ACCURACY)
+        values[(points.deviance[:, None] > allowed[owner]) | np.isnan(values)] = -np.inf
+        first = np.flatnonzero(np.diff(owner, prepend=-1))
+        best = np.maximum.reduceat(values, first)
+        index = np.where(values == best[owner], np.arange(len(owner))[:, None], 0)
+        return best, take(points, np.maximum.reduceat(index, first))
+
+    def problem(self, owner: Array, which: Array, cutoff: Array, width: Array) -> Problem:
+        """Pose these ends. Each objective is minus the distance from `base`, over `width`."""
         chunk, m = self.chunk, self.base.shape[-1] // 2
-        counted = chunk.statistic is not None
-        accuracy, sign = ACCURACY[not counted], np.where(which < m, 1, -1)
-        base, width = self.base[owner, which], self.width[owner, which]
-        gone = self.heights(chunk.points(owner, tilt))[np.arange(len(owner)), which] - base
-        width = np.fmax(width, np.where(np.isfinite(gone), gone, 0))
+        problem, statistic = take((chunk.posed.problem, chunk.statistic), owner)
+        sign = np.where(which < m, 1, -1)
+        target = self.targets.term(owner, which % m, sign * self.base[owner, which], -sign / width)
+        terms, accuracy = [*problem.terms, Penalty(*target, np.ones((len(owner), 1)))], ACCURACY
+        if statistic:
+            rows, function, size = statistic
+            square = np.maximum(cutoff / size, LEAST_CUTOFF)
+            floor = chunk.top.deviance[owner] / (2 * size)
+            terms[:-1] = [t._replace(scale=t.scale / square[:, None]) for t in problem.terms]
+            terms += [Bound(rows, function, square**0.5, accuracy / AIM, floor, 1 / square, True)]
+        else:
+            accuracy /= 100
+        return problem._replace(
+            entropy=0 * width, terms=tuple(terms), absolute=accuracy / 100, relative=accuracy
+        )
+
+    def solve(
+        self, owner: Array, which: Array, tilt: Array, cutoff: Array, attempt: int = 0
+    ) -> tuple[Optima, Array]:
+        """Solve from each start. Return where the runs stop, and each end: −∞ if its run failed."""
+        chunk, base, limit = self.chunk, self.base[owner, which], self.limit[owner, which]
+        moved = self.values(chunk.points(owner, tilt))[np.arange(len(owner)), which] - base
+        width = np.fmax(self.width[owner, which], np.where(np.isfinite(moved), moved, 0))
+        radius = np.sqrt(np.minimum(cutoff / size_of(chunk.statistic, len(self.base))[owner], 1))
         entries = n_entries((chunk.posed.problem, chunk.statistic)) // len(self.base)
-        found = []
+        parts, (penalty, barrier) = [], ATTEMPTS[attempt]
         for runs in pieces(np.arange(len(owner)), 4 * MAX_ENTRIES // entries):
-            problem, statistic = take((chunk.posed.problem, chunk.statistic), owner[runs])
-            term = self.targets.term(
-                owner[runs], which[runs] % m, (sign * base)[runs], -(sign / width)[runs]
+            problem = self.problem(owner[runs], which[runs], cutoff[runs], width[runs])
+            start, ones = inside(problem, tilt[runs], barrier * radius[runs]), np.ones(len(runs))
+            same_end = np.unique(owner[runs] + 1j * which[runs], return_inverse=True)[1]
+            parts.append(
+                descend(problem, runs - runs[0], start, penalty * ones, barrier * ones, same_end)
             )
-            terms = [*problem.terms, Penalty(*term, np.ones((len(runs), 1)))]
-            if counted:
-                rows, function, size = statistic
-                square = np.maximum(cutoff[runs] / size, LEAST_CUTOFF)
-                floor = chunk.top.deviance[owner[runs]] / (2 * size)
-                terms[:-1] = [t._replace(scale=t.scale / square[:, None]) for t in terms[:-1]]
-                terms.append(
-                    Bound(rows, function, np.sqrt(square), accuracy / AIM, floor, 1 / square, True)
-                )
-            problem = problem._replace(
-                entropy=np.zeros(len(runs)),
-                terms=tuple(terms),
-                absolute=accuracy / 100,
-                relative=accuracy,
-            )
-            ones, groups = (
-                np.ones(len(runs)),
-                np.unique((owner * 2 * m + which)[runs], return_inverse=True)[1],
-            )
-            start = inside(
-                problem,
-                tilt[runs],
-                barrier * np.sqrt(np.minimum(square, 1)) if counted else barrier * ones,
-            )
-            found.append(
-                descend(
-                    problem,
-                    np.arange(len(runs)),
-                    start,
-                    FIRST_PENALTY * ones,
-                    barrier * ones,
-                    groups,
-                )
-            )
-        ends = join(found)
+        found = join(parts)
         # The barrier holds an end back by up to its accuracy.
-        height = base - width * ends.score + accuracy * width * (np.abs(ends.score) + 0.01) / 2
-        topped = self.most[owner, which] - height < 3 * (height - base + width * ends.score)
-        height = np.where(topped, self.most[owner, which], height)
-        return ends, np.where(ends.met & (ends.converged | topped), height, -np.inf)
+        error = (problem.relative * np.abs(found.score) + problem.absolute) * width / 2
+        value = base - width * found.score + error
+        at_limit = limit - value < 3 * error
+        solved = found.met & (found.converged | at_limit)
+        return found, np.where(solved, np.where(at_limit, limit, value), -np.inf)
+
+
+class Found(NamedTuple):
+    """What is known of each end, (n, 2 m)."""
+
+    value: Array
+    failed: Array  # no run converged from the best point known
+    tilt: Array  # of that point
+    vanishing: Array  # the unknowns that the best run emptied
+    cutoff: Array
+
+    def or_limit(self, limit: Array | float) -> Array:
+        """Return the values. An end that failed could be anywhere up to its `limit`."""
+        if self.failed.any():
+            warnings.warn(
+                f"{self.failed.sum()} of {self.failed.size} ends of intervals did not converge. "
+                "Each is given as the widest value that it could have",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return np.where(self.failed, limit, self.value)
+
+
+def greatest(chunk: Chunk, targets: Targets, level: float) -> Array:
+    """Return the upper end of each target, and then minus its lower end: (n, 2 m)."""
+    ends = Ends.of(chunk, targets, chi_squared.quantile(1, 1 - level))
+    return find(ends, level, chunk.maxima).or_limit(ends.limit)
+
+
+def find(ends: Ends, level: float, points: Points, wanted: Array | bool = True) -> Found:
+    """Solve each end, first at a generous cutoff. Lower the cutoff, and then raise it, as long as
+    the end asks for that. The `points` are those already known."""
+    chunk, rule, usual = (
+        ends.chunk,
+        DegreesOfFreedom(ends.chunk),
+        chi_squared.quantile(1, 1 - level),
+    )
+    df = np.broadcast_to(rule.generous[:, None], ends.base.shape).copy()
+    owner, which = np.indices(df.shape).reshape(2, -1)
+    starts = owner, which, finite_start(chunk)[owner]
+    for more, aims in screened_starts(chunk, ends.values, usual):
+        points, starts = join([points, more]), join([starts, (more.owner, aims, more.tilt)])
+    cutoff = chi_squared.quantile(df, 1 - level) * ends.bartlett
+    changed = ends.best(points, usual * ends.bartlett)[0] < ends.limit
+    changed &= wanted & ~chunk.infeasible[:, None]
+    starts, raised = take(starts, changed[starts[:2]]), np.zeros_like(changed)
+    found, points = at_cutoff(ends, cutoff, points, starts, 0)
+    for _ in range(2 * chunk.model.prior.shape[-1]):  # No df can fall and rise more often.
+        new, changed = df.copy(), changed & ~found.failed
+        new[changed] = rule.at(np.nonzero(changed)[0], found.vanishing[changed])
+        raised |= new > df
+        changed = np.where(raised, (new > df) & (found.value < ends.limit), new < df)
+        if not changed.any():
+            break
+        (owner, which), df = np.nonzero(changed), np.where(changed, new, df)
+        cutoff = chi_squared.quantile(df, 1 - level) * ends.bartlett
+        # The distance to an end goes with the root of its cutoff.
+        part = np.sqrt(np.minimum(cutoff / found.cutoff, 1))[changed][:, None]
+        tilt = np.logaddexp(found.tilt[changed] + log(part), chunk.top.tilt[owner] + log(1 - part))
+        again, points = at_cutoff(ends, cutoff, points, (owner, which, tilt), 1)
+        put(found, (owner, which), take(again, (owner, which)))
+    return found
+
+
+def at_cutoff(
+    ends: Ends, cutoff: Array, points: Points, starts: tuple[Array, ...], first: int
+) -> tuple[Found, Points]:
+    """Solve from the `starts` (owner, which, tilt), and again wherever a better point is known.
+
+    Return also the `points` with those that were found. The `first` of `ATTEMPTS` is as given.
+    """
+    (owner, which, tilt), chunk = starts, ends.chunk
+    solved, failed = np.full(cutoff.shape, -np.inf), np.zeros(cutoff.shape, dtype=bool)
+    wanted, vanishing = failed.copy(), np.zeros((*cutoff.shape, tilt.shape[-1]), dtype=bool)
+    wanted[owner, which] = True
+    (best, at), again = ends.best(points, cutoff), wanted
+    for attempt in range(first, len(ATTEMPTS)):
+        if not again.any():
+            break
+        runs, values = ends.solve(owner, which, tilt, cutoff[owner, which], attempt)
+        np.maximum.at(solved, (owner, which), values)
+        failed[owner, which], won = values == -np.inf, values == solved[owner, which]
+        vanishing[owner[won], which[won]] = runs.vanishing[won]
+        points = join([points, take(chunk.points(owner, runs.tilt), runs.met)])
+        best, at = ends.best(points, cutoff)
+        tolerance = 10 * ACCURACY * (np.abs(best - ends.base) + ends.width / 100)
+        again = wanted & (best - solved > tolerance) & (best < ends.limit)
+        (owner, which), tilt = np.nonzero(again), at.tilt[again]
+    value = np.minimum(np.maximum(best, solved), ends.limit)
+    return Found(value, failed & again, at.tilt, vanishing, cutoff), points
 
 
 def finite_start(chunk: Chunk) -> Array:
@@ -157,10 +230,7 @@ def finite_start(chunk: Chunk) -> Array:
     that of the member whose feature means are a tenth of a count further inside."""
     tilt, basis, support = chunk.top.tilt.copy(), chunk.posed.basis, chunk.model.prior > 0
     if isinstance(basis, Basis) and chunk.statistic:
-        p, added = (
-            chunk.top.x[:, : basis.n_states],
-            0.1 * even_on(support) / chunk.statistic.size[:, None],
-        )
+        p, added = chunk.states(chunk.top.x), 0.1 * even_on(support) / chunk.statistic.size[:, None]
         rows = np.flatnonzero((p < added / 100).any(axis=-1))
         gaps = centre_rows(basis.rows, (p + added) / (p + added).sum(axis=-1, keepdims=True))
         tilt[rows, : basis.n_states] = solve_dual(gaps[rows], chunk.model.log_prior[rows])[0].tilt
@@ -171,77 +241,4 @@ def inside(problem: Problem, tilt: Array, share: Array) -> Array:
     """Move the unknowns that a barrier keeps positive away from zero, by about this `share`."""
     if (shares := problem.family.barrier) is None:
         return tilt
-    with np.errstate(divide="ignore"):
-        moved = np.logaddexp(tilt, central(problem) + np.log(share)[:, None])
-    return np.where(shares > 0, moved, tilt)
-
-
-def greatest(chunk: Chunk, targets: Targets, level: float) -> Array:
-    """Return the upper end of each target, and then minus its lower end: (n, 2 m)."""
-    return extremes(chunk, targets, level)[0]
-
-
-def extremes(chunk: Chunk, targets: Targets, level: float, *known: Points) -> tuple[Array, ...]:
-    """Return the ends as `greatest` does, the unknowns at each one's best point, and its cutoff.
-
-    Any `known` points are offered to every end.
-    """
-    usual = chi_squared.quantile(1, 1 - level)
-    ends, top, rule = Ends.of(chunk, targets, usual), chunk.top, Cutoffs(chunk, level)
-    cutoff, settled = usual * ends.factor, np.full(ends.base.shape, -np.inf)
-    owner, which = np.indices(cutoff.shape).reshape(2, -1)
-    pool, tilt, barrier = join([chunk.maxima, *known]), finite_start(chunk)[owner], FIRST_BARRIER
-    if not (simple := is_simple(chunk, usual)).all():
-        most = MAX_WORK // step_cost(chunk.posed.problem, chunk.statistic)
-        more = [
-            screened_starts(chunk, int(row), ends.heights, usual, most)
-            for row in np.flatnonzero(~simple)
-        ]
-        starts, aims = join(more)
-        owner, which, tilt = join([(owner, which, tilt), (starts.owner, aims, starts.tilt)])
-        pool = join([pool, starts])
-    last_leader = np.full(cutoff.shape, -1)
-    for _ in range(ROUNDS):
-        found, heights = ends.reach(owner, which, tilt, cutoff[owner, which], barrier)
-        np.maximum.at(settled, (owner, which), heights)
-        points = chunk.points(owner, found.tilt)
-        pool = join([pool, take(points, found.met)])
-        best, leader = leaders(
-            pool, ends.heights(pool), top.deviance[:, None] + cutoff * (1 + 10 * ACCURACY[0])
-        )
-        again = best - settled > 10 * ACCURACY[0] * (np.abs(best - ends.base) + ends.width / 100)
-        if barrier == LATER_BARRIER:  # A start from which a run settled lower is not worth another.
-            tried = np.zeros_like(again)
-            tried[owner, which] = heights > -np.inf
-            again &= ~(tried & (leader == last_leader))
-        beaten, last_leader = again.copy(), leader
-        if len(
-            runs := np.flatnonzero(
-                (heights >= settled[owner, which])
-                & (heights > -np.inf)
-                & (heights < ends.most[owner, which])
-            )
-        ):
-            at = owner[runs], which[runs]
-            wanted = rule.at(owner[runs], take(found, runs)) * ends.factor[at]
-            raised = wanted > cutoff[at] * (1 + 25 * ACCURACY[0])
-            cutoff[at] = np.where(raised, wanted, cutoff[at])
-            again[at] |= raised
-        if not again.any():
-            break
-        (owner, which), barrier = np.nonzero(again), LATER_BARRIER
-        tilt = pool.tilt[leader[again]]
-    # An end that no run settled is unknown, so it takes the widest value that it could have.
-    heights = np.where(beaten, ends.most, np.minimum(np.maximum(best, settled), ends.most))
-    return heights, pool.x[leader], cutoff
-
-
-def leaders(pool: Points, heights: Array, limit: Array) -> tuple[Array, Array]:
-    """Return each end's greatest height among the points within its limit, and that point."""
-    order = np.argsort(pool.owner, kind="stable")
-    owner = pool.owner[order]
-    within = (pool.deviance[:, None] <= limit[pool.owner]) & ~np.isnan(heights)
-    heights = np.where(within, heights, -np.inf)[order]
-    first = np.flatnonzero(np.diff(owner, prepend=-1))
-    best = np.maximum.reduceat(heights, first)
-    return best, np.maximum.reduceat(np.where(heights == best[owner], order[:, None], 0), first)
+    return np.where(shares > 0, np.logaddexp(tilt, central(problem) + log(share)[:, None]), tilt)

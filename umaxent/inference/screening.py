@@ -11,7 +11,7 @@ import numpy as np
 from umaxent.core.batch import Array, join, take
 from umaxent.core.descent import MAX_ENTRIES
 from umaxent.core.family import Basis
-from umaxent.core.search import breadth_of, random_tilts, screen
+from umaxent.core.search import MAX_WORK, breadth_of, random_tilts, screen, step_cost
 from umaxent.estimators.likelihood import penalised
 from umaxent.inference.likelihood import Chunk, Points, size_of
 from umaxent.inference.spread import orthonormal, spread
@@ -48,6 +48,14 @@ def is_simple(chunk: Chunk, cutoff: float) -> Array:
 
 
 def screened_starts(
+    chunk: Chunk, values: Callable[[Points], Array], cutoff: float
+) -> list[tuple[Points, Array]]:
+    most = MAX_WORK // step_cost(chunk.posed.problem, chunk.statistic)
+    rows = np.flatnonzero(~is_simple(chunk, cutoff))
+    return [screened(chunk, int(row), values, cutoff, most) for row in rows]
+
+
+def screened(
     chunk: Chunk, row: int, heights: Callable[[Points], Array], cutoff: float, most: int
 ) -> tuple[Points, Array]:
     """Return at `most` so many starts in or near one problem's region, and the end of each."""

@@ -6,11 +6,11 @@ interval is the same on every scale, so the ends are sought on a bounded one:
     arctan((arsinh((f − origin) / unit) − middle) / width)
 
 `origin` and `unit` describe f over all distributions, and `middle` and `width` over the edge of the
-confidence region. The points of that edge are also offered to every end, since f may have several
-local maxima there, or no slope at the estimate.
+confidence region. The points of that edge also count for every end, since f may have several local
+maxima there, or no slope at the estimate.
 
-Where a denominator changes sign, f passes from +∞ to −∞, and no ascent crosses such a pole. But
-near it f's gradient is the denominator's, so the end of that tangent lies on the other side.
+Where a denominator changes sign, f passes from +∞ to −∞. No ascent crosses such a pole, or
+converges at it, so poles are sought apart: before the ends are solved, and again where one is huge.
 """
 
 from collections.abc import Callable
@@ -19,14 +19,14 @@ from typing import NamedTuple
 import numpy as np
 
 from umaxent.core import chi_squared
-from umaxent.core.batch import Array, take
+from umaxent.core.batch import Array, join, take
 from umaxent.core.family import centre
 from umaxent.core.likelihood import LEAST_SIGNAL
 from umaxent.core.linear import ROUNDING, TINY
 from umaxent.core.operator import Operator
 from umaxent.core.terms import Curvature, Function
 from umaxent.inference.likelihood import Chunk, Points
-from umaxent.inference.profile import ACCURACY, FIRST_BARRIER, Ends, extremes, finite_start
+from umaxent.inference.profile import ACCURACY, Ends, find, finite_start
 from umaxent.inference.targets import Linear, Tangents
 
 # The relative step of central differences. Its square must stand well above rounding.
@@ -35,8 +35,6 @@ STEP = 1e-4
 DRAWS = 16
 # A narrower region is far from any pole, and its edge may lie along moves that leave f alone.
 LEAST_WIDTH = 0.3
-# A run stalls within `STEP` of a pole. This part of the way back, differences no longer span it.
-BACK = STEP**0.5
 
 
 class Smooth:
@@ -177,15 +175,13 @@ def as_linear(function: Smooth, n_states: int) -> Linear | None:
     return Linear(scores) if (np.abs(values - points @ scores.T) <= tolerance).all() else None
 
 
-def edge_of(chunk: Chunk, select: Operator, level: float) -> tuple[Points, Array]:
-    """Return each problem's points at the edge of its region, and which of them were reached."""
-    # A little inside, so that they are within every end's own cutoff.
-    cutoff = 0.9 * chi_squared.quantile(1, 1 - level)
-    scores = np.random.default_rng(0).standard_normal((1, DRAWS // 2, select.shape[0]))
-    ends = Ends.of(chunk, Linear(take(select, [0]).transpose(scores)[0]), cutoff)
-    owner, which = np.indices(ends.base.shape).reshape(2, -1)
-    found = ends.reach(owner, which, finite_start(chunk)[owner], cutoff + 0 * owner, FIRST_BARRIER)
-    return chunk.points(owner, found[0].tilt), found[0].met
+def linear_maxima(chunk: Chunk, scores: Array, cutoff: Array) -> Points:
+    """Return the points of each problem's region where each of its `scores` (n, k, n_states) is
+    greatest. A run that ends outside the region gives the likelihood's maximum instead."""
+    ends = Ends.of(chunk, Tangents(scores), cutoff.min())
+    owner, which = np.indices(scores.shape[:2]).reshape(2, -1)
+    found = ends.solve(owner, which, finite_start(chunk)[owner], cutoff.ravel())[0]
+    return chunk.points(owner, np.where(found.met[:, None], found.tilt, chunk.top.tilt[owner]))
 
 
 def typical(values: Array) -> tuple[Array, Array]:
@@ -196,57 +192,73 @@ def typical(values: Array) -> tuple[Array, Array]:
     return middle, np.where(spread > STEP**3 * np.abs(middle), spread, 1)
 
 
-def with_poles(chunk: Chunk, targets: Bounded, found: Array, x: Array, cutoff: Array) -> Array:
-    """Return the ends `found` at the points `x`, made infinite where the region holds a pole."""
-    (function, select, scale), n_states = targets, chunk.model.prior.shape[-1]
-    owner, which = np.nonzero(np.tile(scale.width, 2) * np.tan(found) > -np.log(BACK))
+def poles(chunk: Chunk, targets: Bounded, tilt: Array, cutoff: Array, wanted: Array) -> Array:
+    """Say which ends are made infinite by a pole. Each that is `wanted` looks from its `tilt`.
+
+    Near a pole f's gradient is its denominator's, so the tangent is greatest on the other side.
+    """
+    (function, select, scale), (owner, which) = targets, np.nonzero(wanted)
+    m, runs, infinite = wanted.shape[1] // 2, np.arange(len(owner)), np.zeros_like(wanted)
     if not len(owner):
-        return found
-    m, runs = found.shape[1] // 2, np.arange(len(owner))
-    sign, near, top = np.where(which < m, 1, -1), x[owner, which, :n_states], chunk.top.x[owner]
-
-    def height(p: Array) -> Array:
-        return sign * targets.values(owner, p)[runs, which % m]
-
-    q = np.maximum(select.apply(near + BACK * (top[:, :n_states] - near)), STEP**2 / n_states)
-    each = [function.gradients(row[None])[0, i] for row, i in zip(q, which % m, strict=True)]
-    slopes = sign[:, None] * np.nan_to_num(each, posinf=0, neginf=0)
+        return infinite
+    sign, which, scale = np.where(which < m, 1, -1), which % m, take(scale, (owner, which % m))
+    # Step back toward the maximum, so that the differences do not span the pole.
+    near, top = (select.apply(x) for x in (chunk.points(owner, tilt[wanted]).x, chunk.top.x[owner]))
+    near = np.maximum(near + STEP**0.5 * (top - near), STEP**2 / near.shape[-1])
+    slopes = sign[:, None] * np.nan_to_num(
+        function.gradients(near)[runs, which], posinf=0, neginf=0
+    )
+    scores = np.zeros((*wanted.shape, select.shape[1]))
     slopes /= np.abs(slopes).max(axis=-1, keepdims=True) + TINY
-    scores = np.zeros((*found.shape, n_states))
-    scores[owner, which] = take(select, [0]).transpose(slopes[None])[0]
-    ends = Ends.of(chunk, Tangents(scores), cutoff.min())
-    start = finite_start(chunk)[owner]
-    reached = ends.reach(owner, which, start, cutoff[owner, which], FIRST_BARRIER)[0]
-    far, base = chunk.points(owner, reached.tilt).x[:, :n_states], height(top[:, :n_states])
-    fallen = reached.met & (height(far) < base)
-    # Bisection finds where f falls through its value at the maximum: smoothly, or at a pole.
-    for _ in range(np.finfo(float).nmant * fallen.any()):
-        below = (height(between := (near + far) / 2) < base)[:, None]
-        near, far = np.where(below, near, between), np.where(below, between, far)
-    found = found.copy()
-    for end, beyond in (which, height(near)), (which - m, -height(far)):
-        beaten = fallen & (beyond > found[owner, end]) & (height(near) - height(far) > np.pi / 2)
-        found[owner[beaten], end[beaten]] = np.pi / 2
-    return found
+    scores[wanted] = select.transpose(slopes[None])[0]
+    far = select.apply(linear_maxima(chunk, scores, cutoff).x[wanted.ravel()])
+
+    def along(t: Array) -> Array:
+        values = function.values(owner, near + t.clip(0, 1)[:, None] * (far - near))[runs, which]
+        return np.arcsinh((values - scale.origin) / scale.unit)
+
+    # A compass search for the greatest value on the line from `near` to `far`.
+    t = np.zeros(len(runs))
+    best = sign * along(t)
+    for step in 0.5 ** np.arange(np.finfo(float).nmant):
+        for trial in np.clip([t + step, t - step], 0, 1):
+            value = sign * along(trial)
+            t, best = np.where(value > best, trial, t), np.fmax(value, best)
+    # Only at a pole does f still change as the last digits of t are reached.
+    for side in (-1, 1):
+        change = along(t + side * STEP**3) - along(t + side * STEP**2)
+        pole = (np.abs(change) > 0.1) & (t > STEP**2) & (t < 1 - STEP**2)
+        infinite[owner[pole], (which + m * (change < 0))[pole]] = True
+    return infinite
 
 
 def smooth_ends(
     chunk: Chunk, function: Smooth, level: float, select: Operator | None = None
 ) -> Array:
     """Return the lower and the upper ends, (2, n, m), of a function of p or of `select @ p`."""
-    n, n_states = chunk.model.prior.shape
+    (n, n_states), usual = chunk.model.prior.shape, chi_squared.quantile(1, 1 - level)
     select = select or Operator.identity(1, n_states)
-    (edge, met), draws = edge_of(chunk, select, level), random_distributions(select.shape[0])
+    draws = random_distributions(select.shape[0])
+    scores = np.random.default_rng(0).standard_normal((DRAWS // 2, select.shape[0]))
+    scores = np.tile(select.transpose(np.vstack([scores, -scores])[None]), (n, 1, 1))
+    edge = linear_maxima(chunk, scores, np.full((n, DRAWS), usual))
     anywhere = function.values(draws, draws)
     origin, unit = typical(anywhere[None])
     values = function.values(edge.owner, select.apply(edge.x)).reshape(n, DRAWS, -1)
     middle, width = typical(np.arcsinh((values - origin[:, None]) / unit[:, None]))
     scale = Scale(origin + 0 * middle, unit + 0 * middle, middle, 3 * width + LEAST_WIDTH)
-    targets = Bounded(function, select, scale)
-    found = with_poles(chunk, targets, *extremes(chunk, targets, level, take(edge, met)))
-    angles = np.array(np.split(found, 2, axis=1)[::-1]) * [[[-1]], [[1]]]
+    targets, points = Bounded(function, select, scale), join([chunk.maxima, edge])
+    sought = Ends.of(chunk, targets, usual)
+    cutoff = usual * sought.bartlett
+    infinite = poles(chunk, targets, sought.best(points, cutoff)[1].tilt, cutoff, cutoff > 0)
+    found = find(sought, level, points, ~infinite)
+    doubtful = found.failed | (np.tile(scale.width, 2) * np.tan(found.value) > -np.log(STEP) / 2)
+    infinite |= poles(chunk, targets, found.tilt, found.cutoff, doubtful & ~infinite)
+    greatest = found._replace(failed=found.failed & ~infinite).or_limit(np.pi / 2)
+    angles = np.array(np.split(np.where(infinite, np.pi / 2, greatest), 2, axis=1)[::-1])
+    angles[0] *= -1
     # An end that cannot be told from zero is zero, so that no ratio is said to be negative.
-    slack = 3 * ACCURACY[0] * np.diff(angles, axis=0) * (np.abs(angles) < np.pi / 2)
+    slack = 3 * ACCURACY * np.diff(angles, axis=0) * (np.abs(angles) < np.pi / 2)
     ends = np.where(np.abs(angles - scale.of(0 * middle)[0]) < slack, 0, scale.inverse(angles))
     # Nor is a share said to exceed 1.
     at_one = (np.abs(angles - scale.of(1 + 0 * middle)[0]) < slack) & (anywhere <= 1).all(axis=0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from umaxent.core.batch import Array
 from umaxent.core.family import centre, even_on
-from umaxent.core.linear import ROUNDING
+from umaxent.core.linear import ROUNDING, TINY
 from umaxent.core.optimiser import HELD
 from umaxent.core.terms import Curvature
 from umaxent.estimators.learned import is_learned
@@ -22,6 +22,8 @@ from umaxent.inference.samples import Samples
 
 # An unseen direction moves a quantity if it makes up more than this part of the quantity's motion.
 TOUCHED = 1e-3
+# Information that has no value at a limit is taken this part of a count away from it.
+STEP_BACK = 0.01
 
 
 class Spread(NamedTuple):
@@ -89,11 +91,28 @@ def spread(chunk: Chunk, x: Array, at: Array, forces: Array) -> Spread:
     return Spread(curvature.times(moved) / chunk.statistic.size[:, None, None], moved, unseen)
 
 
+def detectable(chunk: Chunk, x: Array) -> Array:
+    """Return x, with at least `STEP_BACK` of a count on the states that each sample can detect.
+
+    As they vanish, the sample still measures their ratios. Its information on those grows without
+    bound, and its rounding would swamp what the other samples say of their total.
+    """
+    x = x.copy()
+    p = chunk.states(x)
+    for source in chunk.model.sampled:
+        if source.efficiency is not None and source.exposure is None:
+            seen = source.efficiency > 0
+            counts = chunk.statistic.size * np.vecdot(seen, p)
+            p *= np.where(seen, np.maximum(STEP_BACK / (counts + TINY), 1)[:, None], 1)
+            p /= p.sum(axis=-1, keepdims=True)
+    return x
+
+
 def open_at(chunk: Chunk, x: Array) -> Array:
     """Return the point whose moves are taken as open at x.
 
     With no features the same moves are open everywhere, even from a probability of zero. A curved
-    family stops moving at infinite weights, so there this steps back by a hundredth of a count.
+    family stops moving at infinite weights, so there this steps back.
     """
     support, at = chunk.model.prior > 0, x.copy()
     p, solution = at[:, : support.shape[-1]], chunk.solution
@@ -102,7 +121,7 @@ def open_at(chunk: Chunk, x: Array) -> Array:
         own = p / 2 if chunk.statistic and is_learned(chunk.statistic.rows) else 0 * p
         p[...] = own + even_on(support if chunk.statistic else p > 0) * (1 - own.sum(-1)[:, None])
     elif chunk.statistic:
-        p += even_on(support) * (solution.boundary * 0.01 / chunk.statistic.size)[:, None]
+        p += even_on(support) * (solution.boundary * STEP_BACK / chunk.statistic.size)[:, None]
         p /= p.sum(axis=-1, keepdims=True)
     return at
 
