@@ -186,9 +186,7 @@ class Fitted:
         if self.information.tables:
             linear, left, own = self.information.tables
             moved = linear.rows.apply(motion)
-            cells = left.respond(
-                linear.cells.transpose(moved * statistic.function.share[0, :n_rows] / q**2)
-            )
+            cells = -left.respond(0, 0, moved)
             scores = (moved - linear.cells.apply(cells))[0] / q
             calibration = cells[0] * own * statistic.size @ cells[0].T
         else:

@@ -116,6 +116,8 @@ class Deviance(NamedTuple):
         shifted = np.maximum(self.shifted(q), LEAST_SIGNAL)
         scale: Any = self.scale(shifted)
         scoring, newton = self.share * scale / self.frequency, self.share / shifted
+        for rows in self.units:  # A unit is expected as often as it was seen.
+            scoring[:, rows] = newton[:, rows]
         pull = np.clip(-predicted, np.minimum(scoring, newton), np.maximum(scoring, newton))
         diagonal, outer = pull / shifted, []
         # As s follows q, the true Hessian can be indefinite. This one cannot, and agrees with it at

@@ -57,12 +57,6 @@ def search(
     first round that agree are enough. With `screened`, each later start is the best of many random
     points, since a likelihood can have narrow maxima at large weights.
     """
-    family = problem.family
-    if problem.n_cells and family.curved and not (family.held or family.layout.learned):
-        # From a far start a table would bend to fit p, and take hundreds of steps to come back.
-        held = problem._replace(family=family._replace(held=True))
-        found = search(held, seed, convex, screened=screened, rounds=rounds)
-        return with_free_tables(problem, found, known)
     (n, size), rng = problem.log_prior.shape, np.random.default_rng(seed)
     width = min(MAX_OPTIMA, max(2, MAX_ENTRIES // size))
     optima, pending = Optima.empty(n, width, size), np.arange(n)
@@ -105,21 +99,6 @@ def search(
             ~(done | agreed(optima, number, isolated, exact) & (sound | (number > 0)))[pending]
         ]
     return optima
-
-
-def with_free_tables(problem: Problem, held: Optima, known: Optima | None) -> Optima:
-    """Solve again from optima that were found with the tables held, and from the prior."""
-    n, width, size = held.x.shape
-    owner, place = np.nonzero(contenders(held))
-    ends, first = Optima.empty(n, width + 1, size), np.full(len(owner), MODERATE)
-    if len(owner):
-        put(
-            ends, (owner, place), descend(problem, owner, held.tilt[owner, place], first, 1 / first)
-        )
-    soft = np.full(n, SOFT)
-    known = known or descend(problem, np.arange(n), central(problem), soft, 1 / soft)
-    put(ends, (slice(None), width), known)
-    return distinct(ends, width)
 
 
 def contenders(found: Optima) -> Array:

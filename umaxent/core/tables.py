@@ -9,7 +9,7 @@ cells, unless a table is learned: see `kept_positive`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,7 +21,6 @@ from umaxent.core.linear import ROUNDING, TINY, solve_linear, whitener
 from umaxent.core.operator import Operator
 from umaxent.core.simplex import to_boundary
 from umaxent.core.systems import split, with_outer
-from umaxent.core.terms import Curvature
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,19 @@ class Layout:
             start += prod(shape)
         return tables
 
+    @cached_property
+    def columns(self) -> tuple[Array, Array, Array]:
+        """The cells sorted by column, where each column then begins, and each cell's column."""
+        ends = np.cumsum([width for _, width in self.shapes])
+        pairs = zip(ends, self.shapes, strict=True)
+        column = np.hstack([np.tile(np.arange(end - w, end), n) for end, (n, w) in pairs])
+        order = column.argsort(kind="stable")
+        return order, np.searchsorted(column[order], np.arange(ends[-1])), column
+
     def column_sums(self, cells: Array) -> Array:
         """Return, for each cell, the sum of its column."""
-        return flatten([t.sum(axis=-2, keepdims=True) + 0 * t for t in self.tables(cells)])
+        order, starts, column = self.columns
+        return np.add.reduceat(cells.take(order - self.n_cells, -1), starts, -1).take(column, -1)
 
     def spread(self, variance: Array, stack: Array) -> Array:
         """Multiply by the covariance of independent cells, given that each column keeps its sum."""
@@ -87,25 +96,34 @@ class Linearised(NamedTuple):
 
 
 class Eliminated(NamedTuple):
-    """The signals' curvature with the cells eliminated, and the cells' step for given forces."""
+    """The signals' curvature with the cells eliminated, and the way back to the cells' step."""
 
     times: Callable[[Array], Array]
-    respond: Callable[[Array], Array]
+    pull: Callable[[Array], Array]  # from forces on the cells, to forces on the signals
+    respond: Callable[[Array, Array, Array], Array]  # from those two, and p's shift of the signals
 
     @classmethod
     def of(cls, linear: Linearised, curvature: Array, variance: Array) -> "Eliminated":
         """Factorise over the signals or over the cells, whichever are fewer."""
-        cells, layout, root = linear.cells, linear.layout, np.sqrt(curvature)[:, None]
-        if curvature.shape[-1] < layout.n_cells and not layout.learned:
-            system = root.mT * cells.noise(variance) * root
-            # A product of factors keeps the small eigenvalues, which one inverse would round away.
-            half = root.mT * whitener(np.nan_to_num(plus_identity(system)), ROUNDING / 10)
+        if curvature.shape[-1] >= linear.layout.n_cells or linear.layout.learned:
+            return cls.over_cells(linear, curvature, variance)
+        cells, spread = linear.cells, partial(linear.layout.spread, variance)
+        root = np.sqrt(curvature)[:, None]
+        # A product of factors keeps the small eigenvalues, which one inverse would round away.
+        half = root.mT * whitened_beside_identity(root.mT * cells.noise(variance) * root)
 
-            def respond(forces: Array) -> Array:
-                resistance = cells.apply(layout.spread(variance, forces)) @ half @ half.mT
-                return layout.spread(variance, forces - cells.transpose(resistance))
+        def times(stack: Array) -> Array:
+            return stack @ half @ half.mT
 
-            return cls(lambda stack: stack @ half @ half.mT, respond)
+        return cls(
+            times,
+            lambda forces: times(cells.apply(spread(forces))),
+            lambda forces, pull, shift: spread(forces - cells.transpose(pull + times(shift))),
+        )
+
+    @classmethod
+    def over_cells(cls, linear: Linearised, curvature: Array, variance: Array) -> "Eliminated":
+        cells, layout, weights = linear.cells, linear.layout, curvature[:, None]
         # V = factor.mT @ factor.
         factor = (
             layout.spread(variance, np.eye(layout.n_cells)[None]) / np.sqrt(variance)[..., None]
@@ -114,18 +132,20 @@ class Eliminated(NamedTuple):
             system = kept_positive(linear.hessian(curvature), factor, linear, curvature)
         else:
             system = factor @ cells.gram(curvature) @ factor.mT
-        if layout.learned and not linear.hessian:
-            # Some directions have almost no curvature, so an inverse would lose the others' digits.
-            factor = whitener(np.nan_to_num(plus_identity(system)), ROUNDING / 10).mT @ factor
+        if linear.hessian or not layout.learned:
+            solved = solve_linear(plus_identity(system), factor).mT
+        else:  # Some directions have almost no curvature, and would take the others' digits.
+            factor = whitened_beside_identity(system).mT @ factor
             solved = factor.mT
-        else:
-            solved = factor.mT @ inverse_beside_identity(system)
 
-        def times(stack: Array) -> Array:
-            taken_up = cells.apply(cells.transpose(stack * curvature[:, None]) @ solved @ factor)
-            return (stack - taken_up) * curvature[:, None]
+        def pull(forces: Array) -> Array:
+            return weights * cells.apply(forces @ solved @ factor)
 
-        return cls(times, lambda forces: forces @ solved @ factor)
+        return cls(
+            lambda stack: weights * stack - pull(cells.transpose(weights * stack)),
+            pull,
+            lambda forces, _, shift: (forces - cells.transpose(weights * shift)) @ solved @ factor,
+        )
 
 
 def kept_positive(hessian: Array, factor: Array, linear: Linearised, curvature: Array) -> Array:
@@ -151,9 +171,9 @@ def plus_identity(matrix: Array) -> Array:
     return matrix
 
 
-def inverse_beside_identity(matrix: Array) -> Array:
-    identity = np.broadcast_to(np.eye(matrix.shape[-1]), matrix.shape)
-    return solve_linear(plus_identity(matrix), identity)
+def whitened_beside_identity(matrix: Array) -> Array:
+    """Return W such that W @ W.mT is the inverse of I + matrix."""
+    return whitener(np.nan_to_num(plus_identity(matrix)), ROUNDING / 10)
 
 
 class WithTables(NamedTuple):
@@ -162,7 +182,6 @@ class WithTables(NamedTuple):
     inner: Family
     layout: Layout
     barrier: Array
-    held: bool = False  # whether steps leave the tables where they are
 
     @property
     def curved(self) -> int:
@@ -200,20 +219,14 @@ class WithTables(NamedTuple):
             [c for c in curvatures if isinstance(c[0], Linearised)]
         )
         weights, own = self.parts(curvature.diagonal)
-        weighted = Curvature(weights).times
-        if self.held:
-            left = Eliminated(weighted, np.zeros_like)
-        else:
-            left = Eliminated.of(linear, weights, cells / (own_bend + own * cells + TINY) + TINY)
+        left = Eliminated.of(linear, weights, cells / (own_bend + own * cells + TINY) + TINY)
 
         def plain(forces: Array) -> Array:
             force, own_force = self.parts(self.centre(forces, x[:, None]))
-            force = force - linear.rows.transpose(
-                weighted(linear.cells.apply(left.respond(own_force)))
-            )
+            pull = left.pull(own_force)
+            force = force - linear.rows.transpose(pull)
             change = self.inner.solve(p, bend, [*others, (linear.rows, left)], force, damping)
-            shift = weighted(linear.rows.apply(change * p[:, None]))
-            flow = left.respond(own_force - linear.cells.transpose(shift))
+            flow = left.respond(own_force, pull, linear.rows.apply(change * p[:, None]))
             return join([change, flow / cells[:, None]], axis=-1)
 
         return with_outer(plain, x, outer, forces)

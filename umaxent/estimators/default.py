@@ -30,8 +30,8 @@ from umaxent.core.descent import SAME_POINT, descend
 from umaxent.core.likelihood import Statistic
 from umaxent.core.linear import ROUNDING
 from umaxent.core.optimiser import HELD, Problem
-from umaxent.core.search import search
 from umaxent.estimators.exact import solve_exact
+from umaxent.estimators.learned import across_tables
 from umaxent.estimators.likelihood import best_of, break_ties, penalised, solve_ml
 from umaxent.estimators.model import Model, Solution
 from umaxent.estimators.path import Stage
@@ -154,7 +154,7 @@ def across_maxima(
     """
     problem, size = penalised(posed.problem, statistic, LEAST_PENALTY), statistic.size
     own = descend(problem, np.arange(len(size)), end, np.full(len(size), HELD), NEGLIGIBLE / size)
-    optima = search(problem, seed, posed.convex, known=own)
+    optima = across_tables(problem, seed, posed.convex, own)
     found = best_of(optima, np.False_, problem, size)
     found.penalty[...] = LEAST_PENALTY
     better = ~own.met | ~solution.converged | (optima.score[:, 0] < own.score - 1 / size)

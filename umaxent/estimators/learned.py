@@ -1,7 +1,10 @@
-"""Tables with no counts of their own, learned from the signals as in a latent class model.
+"""Maxima of a likelihood whose channel tables are unknown too: calibrated, or learned.
 
-EM gives them a start. Permuting the states can leave the likelihood unchanged (label switching), so
-the labelling nearest to the user's guess is chosen.
+From a far start a table would bend to fit p, and take hundreds of steps to come back. So the search
+over p holds the tables, and frees them at each maximum that it finds. A calibrated table is held at
+its frequencies. A learned one has no counts, as in a latent class model, and is held where EM takes
+it. Permuting the states can then leave the likelihood unchanged (label switching), so the labelling
+nearest to the user's guess is chosen.
 """
 
 from typing import Any
@@ -10,10 +13,20 @@ import numpy as np
 
 from umaxent.core.batch import Array, join, put
 from umaxent.core.calibrated import Recipe
-from umaxent.core.descent import Optima, descend
+from umaxent.core.descent import MAX_ENTRIES, Optima, central, descend
 from umaxent.core.likelihood import Statistic
 from umaxent.core.optimiser import HELD, Problem
-from umaxent.core.search import MAX_WORK, distinct, opposite_pairs
+from umaxent.core.search import (
+    MAX_OPTIMA,
+    MAX_WORK,
+    MODERATE,
+    SOFT,
+    contenders,
+    distinct,
+    opposite_pairs,
+    search,
+)
+from umaxent.core.terms import Penalty
 
 # Newton's steps from a rough guess can land in another labelling. After so many of EM's, which
 # are short and far cheaper, the tables are near a maximum.
@@ -61,50 +74,83 @@ def size_at_zero(statistic: Statistic, x: Array) -> Array:
     return recipe.layout.column_sums(counts) * (recipe.learned & (counts < EMPTY))
 
 
-def across_tables(problem: Problem, recipe: Recipe, optima: Optima, seed: int) -> Optima:
-    """Add maxima from random tables, and give them all the labelling of the guess.
+def across_tables(
+    problem: Problem, seed: int, convex: Array, known: Optima | None, **options: Any
+) -> Optima:
+    """Find the maxima of a likelihood. The arguments are those of `umaxent.core.search.search`."""
+    if not problem.n_cells:
+        return search(problem, seed, convex, known=known, **options)
+    (n, size), recipe = problem.log_prior.shape, problem.terms[-1].rows.recipe
+    optima = Optima.empty(n, min(MAX_OPTIMA, max(2, MAX_ENTRIES // size)), size)
+    tilts, wanted = central(problem)[:, None], np.full((n, 1), known is None)
+    if known:
+        put(optima, np.s_[:, 0], known)
+    if problem.family.curved:  # With no features and the tables held, there is one maximum.
+        found = search(held(problem), seed, convex, **options)
+        more = np.pad(found.tilt, [(0, 0), (0, 0), (0, problem.n_cells)]), contenders(found)
+        tilts, wanted = join([(tilts, wanted), more], axis=1)
+    first = np.where(np.arange(wanted.shape[1]), MODERATE, SOFT)
+    optima = with_starts(problem, optima, tilts, wanted, first, 1 / first)
+    if not recipe.layout.learned:
+        return optima
+    return relabelled(problem, recipe, with_random_tables(problem, recipe, optima, seed))
 
-    Random tables are tried only if the best maximum has a learned cell at zero, or none was found:
-    other maxima arise where a table rests on few items.
+
+def held(problem: Problem) -> Problem:
+    """Return the problem in p alone, with the tables held where they start."""
+    (*terms, (rows, function, weight)), kept = problem.terms, np.s_[:, : -problem.n_cells]
+    own = {k: v[kept] for k, v in function._asdict().items() if isinstance(v, np.ndarray)}
+    terms.append(Penalty(rows.at(np.exp(problem.log_prior)).rows, function._replace(**own), weight))
+    return problem._replace(
+        family=problem.family.inner,
+        log_prior=problem.log_prior[kept],
+        terms=tuple(terms),
+        n_cells=0,
+    )
+
+
+def with_starts(
+    problem: Problem, optima: Optima, tilts: Array, wanted: Array, penalty: Any, barrier: Any
+) -> Optima:
+    """Solve from the `wanted` of `tilts` (n, k, size) with this ρ and μ, and add the ends."""
+    owner, place = np.nonzero(wanted)
+    if not len(owner):
+        return optima
+    penalty, barrier = ((wanted * value)[wanted] for value in (penalty, barrier))
+    ends = descend(problem, owner, tilts[wanted], penalty, barrier, np.arange(len(owner)))
+    put(more := Optima.empty(*tilts.shape), (owner, place), ends)
+    return distinct(join([optima, more], axis=1), optima.x.shape[1])
+
+
+def with_random_tables(problem: Problem, recipe: Recipe, optima: Optima, seed: int) -> Optima:
+    """Add maxima from random tables, if the best has a learned cell at zero or none was found.
+
+    Other maxima arise where a table rests on few items.
     """
-    (n, width, size), learned = optima.x.shape, np.flatnonzero(recipe.learned) - problem.n_cells
+    (n, size), learned = problem.log_prior.shape, np.flatnonzero(recipe.learned) - problem.n_cells
     count = min(RESTARTS, MAX_WORK // (problem.terms[-1].rows.shape[0] * problem.n_cells**2))
     doubtful = optima.vanishing[:, 0, learned].any(axis=-1) | ~optima.valid[:, 0]
     tilts, rng = np.zeros((n, count, size)), np.random.default_rng(seed)
     tilts[..., learned] = SPREAD * opposite_pairs(rng, count, len(learned))
-    optima = with_starts(problem, optima, tilts, np.tile(doubtful[:, None], count))
+    wanted = np.tile(doubtful[:, None], count)
+    return with_starts(problem, optima, tilts, wanted, HELD, FIRST_BARRIER)
 
-    cells = optima.x[..., -problem.n_cells :]
-    named = as_guessed(recipe, cells)
-    tilts = np.zeros((n, width, size))
-    tilts[..., -problem.n_cells :] = (
-        np.log(named + FIRST_BARRIER * recipe.guess)
-        - problem.log_prior[:, None, -problem.n_cells :]
-    )
-    optima = with_starts(problem, optima, tilts, optima.valid & (named != cells).any(axis=-1), 2)
+
+def relabelled(problem: Problem, recipe: Recipe, optima: Optima) -> Optima:
+    """Solve again from each maximum whose labelling is not the guess's, with the states renamed."""
+    (n, width, size), own = optima.x.shape, np.s_[..., -problem.n_cells :]
+    optima = join([optima, Optima.empty(n, width, size)], axis=1)  # Room for both labellings.
+    named, tilts = as_guessed(recipe, optima.x[own]), np.zeros_like(optima.x)
+    tilts[own] = np.log(named + FIRST_BARRIER * recipe.guess) - problem.log_prior[:, None][own]
+    wanted = optima.valid & (named != optima.x[own]).any(axis=-1)
+    optima = with_starts(problem, optima, tilts, wanted, HELD, FIRST_BARRIER)
 
     # Known states or raters can make another labelling better than any in the guess's. That stays.
-    cells = optima.x[..., -problem.n_cells :]
-    swapped = (as_guessed(recipe, cells) != cells).any(axis=-1)
+    swapped = (as_guessed(recipe, optima.x[own]) != optima.x[own]).any(axis=-1)
     least = np.min(optima.score, axis=1, where=optima.valid & ~swapped, initial=np.inf)
     swapped &= optima.score > least[:, None] - 10 * ACCURACY
     put((optima.score, optima.met, optima.converged), swapped, (np.inf, False, False))
     return distinct(optima, width)
-
-
-def with_starts(
-    problem: Problem, optima: Optima, tilts: Array, wanted: Array, room: int = 1
-) -> Optima:
-    """Solve from the `wanted` of `tilts` (n, k, size), and keep `room` times as many optima."""
-    owner, place = np.nonzero(wanted)
-    if not len(owner):
-        return optima
-    ones, more = np.ones(len(owner)), Optima.empty(*tilts.shape)
-    ends = descend(
-        problem, owner, tilts[wanted], HELD * ones, FIRST_BARRIER * ones, np.arange(len(owner))
-    )
-    put(more, (owner, place), ends)
-    return distinct(join([optima, more], axis=1), room * optima.x.shape[1])
 
 
 def as_guessed(recipe: Recipe, cells: Array) -> Array:

@@ -16,7 +16,6 @@ from umaxent.core.gram import spanning
 from umaxent.core.likelihood import Deviance, Statistic
 from umaxent.core.linear import TINY
 from umaxent.core.optimiser import HELD, Problem
-from umaxent.core.search import search
 from umaxent.core.simplex import Simplex
 from umaxent.core.terms import Curvature, Equality, Penalty
 from umaxent.estimators.boundary import take_limits
@@ -47,20 +46,9 @@ def maximise(posed: Posed, statistic: Statistic, seed: int) -> Optima:
     if has_sparse_optima(problem) and posed.convex.all():
         tilt, one = by_em(problem), np.ones(len(statistic.size))
         known = descend(problem, np.arange(len(one)), tilt, one, 10 / statistic.size)
-    # This search leaves the tables at their start, so with no features one run is enough.
-    if learned := is_learned(statistic.rows):
+    if is_learned(statistic.rows):
         problem = problem._replace(absolute=ACCURACY)
-    optima = search(
-        problem,
-        seed,
-        posed.convex,
-        known=known,
-        unique=free and learned,
-        isolated=free,
-        screened=not free,
-    )
-    if learned:
-        optima = across_tables(problem, statistic.rows.recipe, optima, seed)
+    optima = across_tables(problem, seed, posed.convex, known, isolated=free, screened=not free)
     if not free:
         return optima
     x, tilt, zero = optima.x[:, 0], optima.tilt[:, 0], optima.vanishing[:, 0] & optima.valid[:, :1]
