@@ -12,6 +12,7 @@ from scipy.sparse.linalg import aslinearoperator
 from scipy.special import softmax
 
 import umaxent as um
+from benchmarks.sizes import SWITCHES, difference
 from tests.examples import TWO
 from umaxent import channels
 
@@ -24,6 +25,19 @@ def distance(p, q):
 
 def fitted(channel, counts, *more, method="ml"):
     return um.solve(um.Observed(channel, counts=counts), *more, method=method)
+
+
+@pytest.mark.parametrize("name", [name for name, switch in SWITCHES.items() if switch.tested])
+def test_both_sides_of_a_switch_give_the_same_answer(name):
+    build, tolerance, _ = SWITCHES[name]
+    assert difference(build(False)(), build(True)()) < tolerance
+
+
+@pytest.mark.parametrize("n_states", [100, 40_000, 1_100_000])
+def test_maxent_measures_its_residual_alike_at_every_size(n_states):
+    """The nearest mean to 1.25 is 1, and the feature's far end is 1.25 away."""
+    feature = csr_array([np.arange(n_states) % 2.0])
+    assert um.maxent(feature, [1.25], check=False).residual == pytest.approx(0.2, abs=1e-3)
 
 
 def banded(seed, n_states):

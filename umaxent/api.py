@@ -206,7 +206,7 @@ def maxent(
 
     Give the `moments` (..., n_features), or a distribution `probs` or a sample `counts`
     (..., n_states) to take them from. `features` has shape (..., n_features, n_states).
-    `fit.residual` is the largest error in a moment, as a part of that feature's spread.
+    `fit.residual` is the largest error in a moment, over its distance from the feature's far end.
 
     >>> maxent([[1, 2, 3, 4, 5, 6]], [4.5]).p.round(3)
     array([0.054, 0.079, 0.114, 0.165, 0.24 , 0.347])

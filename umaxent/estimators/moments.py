@@ -1,10 +1,13 @@
 """Program 2: the member of a family that has given feature means."""
 
+from typing import Any
+
 import numpy as np
 
 from umaxent.core.batch import Array, join, put, take
 from umaxent.core.dual import solve_dual, solve_large_dual
-from umaxent.core.operator import Operator
+from umaxent.core.linear import ROUNDING
+from umaxent.core.operator import Operator, is_sparse
 from umaxent.core.quasi_newton import Preconditioner
 from umaxent.core.reduce import span_of, well_scaled
 from umaxent.core.wide import Wide, inverse
@@ -28,11 +31,18 @@ def match_moments(model: Model, moments: Array) -> Solution:
     return match_few(model, moments)
 
 
-def match_few(model: Model, moments: Array) -> Solution:
-    gaps = model.features - moments[..., None]
-    reach = np.maximum.reduce(np.abs(gaps), axis=-1)
+def reach(features: Any, moments: Array) -> Array:
+    """Return how far each feature's values lie from its moment at most: the unit of its error."""
+    low, high = (end(axis=-1) for end in (features.min, features.max))
+    if is_sparse(features):
+        low, high = low.toarray().ravel(), high.toarray().ravel()
+    far = np.maximum(high - moments, moments - low)
     # A feature that equals its moment up to rounding is met by any distribution.
-    gaps /= np.where(reach > 1e-14 * np.abs(moments), reach, np.inf)[..., None]
+    return np.where(far > ROUNDING * np.abs(moments), far, np.inf)
+
+
+def match_few(model: Model, moments: Array) -> Solution:
+    gaps = (model.features - moments[..., None]) / reach(model.features, moments)[..., None]
     log_prior = model.log_prior
     point, rows = solve_dual(gaps, log_prior)[0], gaps
     if not np.abs(point.x).max(initial=0) < WELL_POSED:
@@ -60,7 +70,7 @@ def match_many(model: Model, moments: Array) -> Solution:
 
     point, refuted = solve_large_dual(rows, moments, model.log_prior, refresh)
     spread = np.sqrt(np.diag(spreads[0]))
-    errors = np.abs(rows.apply(point.p) - moments) / np.where(spread > 0, spread, 1)
+    errors = np.abs(rows.apply(point.p) - moments) / reach(model.features, moments)
     residual = errors.max(axis=-1)
     met = residual <= model.tolerance
     if rows.is_dense and not (met and np.abs(point.x * spread).max() < WELL_POSED / 10):
