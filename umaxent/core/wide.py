@@ -39,7 +39,8 @@ class Wide:
 
     @property
     def size(self) -> int:
-        return Operator(self.features).cost
+        """The entries, zeros too: a step's work grows with the rank, however sparse they are."""
+        return self.features.shape[0] * self.n_states
 
     def covariance(self, mean: Array, mass: Array) -> Array:
         """Return Σ mass · outer(f − mean, f − mean) over the columns f of the features."""
