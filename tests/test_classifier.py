@@ -160,14 +160,15 @@ def test_a_full_set_of_dummies_is_not_mistaken_for_separation(form):
 
 
 @pytest.mark.parametrize("C", [1.0, np.inf])
-def test_an_outlier_that_is_classified_rightly_changes_nothing(fit, C):
+@pytest.mark.parametrize("count", [1, 12])
+def test_outliers_that_are_classified_rightly_change_nothing(fit, C, count):
     X, y, _ = sample()
     plain = fit(um.MaxEntClassifier(C), X, y)
-    outlier = X[:1] * 1e8
+    outlier = X[:count] * 1e8
     model = fit(um.MaxEntClassifier(C), np.vstack([X, outlier]), [*y, *plain.predict(outlier)])
     assert_allclose(model.coef_, plain.coef_, atol=1e-4)
     with pytest.raises(ValueError, match="code for a missing value"):
-        model.fit(np.vstack([X, outlier * 1e12]), [*y, 0])
+        model.fit(np.vstack([X, outlier[:1] * 1e12]), [*y, 0])
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -92,13 +92,11 @@ def _dense(X: Array, least: float, intercept: bool) -> tuple[Array, Array, Array
     tiny = LAST_BITS * np.abs(centre)
     scale = gaps[(np.sum(gaps <= tiny, axis=0) + len(gaps) - 1) // 2, np.arange(len(centre))]
     # The sample says too little of a column that is constant, or nearly so, in most rows.
-    missed = (scale <= tiny) | (gaps[-1] > OUTLIER * scale)
-    if missed.any():
-        gaps, n_tail = np.abs(X.T[missed] - centre[missed, None]), min(3 + len(X) // 1000, len(X))
-        gaps.partition(-n_tail)
-        tail = np.maximum(scale[missed], gaps[:, -n_tail] / OUTLIER)
-        scale[missed] = np.where((scale <= tiny)[missed], gaps[:, -n_tail:].max(axis=1), tail)
-    del gaps
+    flat, long_tailed = scale <= tiny, gaps[-1] > OUTLIER * scale
+    if flat.any():
+        scale[flat] = np.abs(X[:, flat] - centre[flat]).max(axis=0)
+    for column in np.flatnonzero(long_tailed & ~flat):
+        scale[column] = _spread(np.sort(np.abs(X[:, column] - centre[column])), scale[column])
     scale = np.where(scale > tiny, np.maximum(scale, least), np.inf)
     # Column by column in memory, so that NumPy's inner loops are long however few the columns.
     copy, largest = np.empty((len(X), len(centre) + 1), order="F"), 0.0
@@ -109,6 +107,18 @@ def _dense(X: Array, least: float, intercept: bool) -> tuple[Array, Array, Array
         part *= 1 / scale
         largest = max(largest, part.max(), -part.min())
     return copy, centre, scale, largest
+
+
+def _spread(sizes: Array, typical: float) -> float:
+    """Return the scale of a column whose sorted `sizes` reach far beyond the `typical` one.
+
+    Large values are outliers if they are very few, or if a wide gap parts them from the rest.
+    Otherwise they are the column's information, as in a narrow basis function.
+    """
+    upper = sizes[sizes >= typical]
+    if (upper[1:] > OUTLIER * upper[:-1]).any() and sizes[-1] <= MAX_OUTLIER * typical:
+        return typical
+    return max(typical, sizes[-3 - len(sizes) // 1000 :][0] / OUTLIER)
 
 
 def _sparse(X: Any, least: float, intercept: bool) -> tuple[Any, Array, Array, float]:
