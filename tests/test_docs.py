@@ -16,6 +16,11 @@ def examples_in(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def sections_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8").lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name
 )
@@ -31,8 +36,10 @@ def test_local_links_exist(page):
     if page.suffix == ".ipynb":
         cells = json.loads(text)["cells"]
         text = "".join("".join(c["source"]) for c in cells if c["cell_type"] == "markdown")
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, section in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not section or target.suffix != ".md" or section in sections_of(target), file
 
 
 def test_the_index_points_to_every_other_notebook():
