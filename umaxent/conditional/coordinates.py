@@ -6,14 +6,13 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from umaxent.conditional.likelihood import CHUNK
 from umaxent.core.batch import Array
 from umaxent.core.linear import principal_axes
 from umaxent.core.reduce import LAST_BITS
 
 # A column's typical value and spread need only be roughly right; this many rows give them.
 SAMPLE = 64
-# This many numbers fit in the processor's cache.
-CHUNK = 1 << 17
 # A row is an outlier if it lies this many typical spreads out. Its square outweighs the other rows.
 OUTLIER = 1e3
 # Past this, the rounding in such a row's curvature outweighs all the other rows together.
@@ -103,7 +102,8 @@ def _dense(X: Array, least: float, intercept: bool) -> tuple[Array, Array, Array
     copy[:, -1] = intercept
     for rows in chunks(X):
         part = copy[rows, :-1]
-        np.subtract(X[rows].T, centre[:, None], out=part.T)
+        part[:] = X[rows]
+        part -= centre
         part *= 1 / scale
         largest = max(largest, part.max(), -part.min())
     return copy, centre, scale, largest

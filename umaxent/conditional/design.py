@@ -7,8 +7,9 @@ import numpy as np
 from pandas import factorize
 
 from umaxent.conditional.coordinates import rescale, rounding_of, weighted_gram, whiten
+from umaxent.conditional.likelihood import ALL, Labels, Model, Point, label_loss
 from umaxent.core.batch import Array
-from umaxent.core.grouped import Covariates, Features
+from umaxent.core.grouped import Basis, Covariates, Features, with_entries
 
 
 def distinct(columns: Iterable[Array], n_rows: int) -> tuple[Array, Array]:
@@ -33,7 +34,7 @@ class Design(NamedTuple):
     (n_rows, n_states − 1, n_features).
     """
 
-    basis: Features | Covariates
+    basis: Basis
     to_columns: Array  # the weights of the user's columns, for each coordinate
     scale: Array  # of those columns
     redundant: Array
@@ -60,14 +61,14 @@ class Design(NamedTuple):
         n_blocks = self.basis.shape[1] - 1 if isinstance(self.basis, Covariates) else 1
         return np.kron(np.eye(n_blocks), self.to_columns)
 
-    def basis_at(self, rows: Array) -> Features | Covariates:
+    def basis_at(self, rows: Array) -> Basis:
         """Return the scores of other rows."""
         return basis_of(np.moveaxis(rows @ self.to_columns, -1, 0), self.basis.shape[1])
 
     def extended(self, rows: Array) -> "Design":
         """Add a group for each of these rows. Together they get half of the mass."""
         more = self.basis_at(rows)[0]
-        basis = type(self.basis)(np.concatenate([self.basis[0], more], axis=-1), *self.basis[1:])
+        basis = with_entries(self.basis, np.concatenate([self.basis[0], more], axis=-1))
         mass = np.append(self.mass, np.full(len(rows), 1 / len(rows))) / 2
         sizes = np.abs(more).reshape(-1, len(rows)).max(axis=0, initial=1)
         return self._replace(
@@ -75,10 +76,31 @@ class Design(NamedTuple):
         )
 
 
-def basis_of(columns: Array, n_states: int) -> Features | Covariates:
+def basis_of(columns: Array, n_states: int) -> Basis:
     """Take rows whose columns have become the first axis."""
     if columns.ndim == 2:
         return Covariates(np.ascontiguousarray(columns), n_states)
     table = np.zeros((len(columns), n_states, columns.shape[1]))
     table[:, 1:] = columns.mT
     return Features(table)
+
+
+class Linear(Model):
+    """The scores that a basis gives to each row, and a quadratic penalty."""
+
+    def __init__(self, basis: Basis, labels: Labels, ridge: Array) -> None:
+        self.basis, self.labels, self.ridge, self.size = basis, labels, ridge, len(ridge)
+
+    def penalty(self) -> Array:
+        return self.ridge
+
+    def basis_at(self, rows: slice) -> Basis:
+        return with_entries(self.basis, self.basis[0][..., rows])
+
+    def scores(self, theta: Array, rows: slice = ALL) -> Array:
+        return self.basis_at(rows).scores(theta)
+
+    def evaluate(self, theta: Array) -> Point:
+        loss, residual, p, q = label_loss(self.scores(theta), *self.labels[:2])
+        pull = self.ridge @ theta
+        return Point(loss + theta @ pull / 2, self.basis.transpose(residual) + pull, theta, p, q)

@@ -12,22 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from umaxent.conditional.likelihood import softmax
-from umaxent.conditional.newton import DIVERGING, FLAT, FLAT_NOISY, name_largest
+from umaxent.conditional.design import Linear
+from umaxent.conditional.likelihood import Point, softmax
+from umaxent.conditional.newton import Axes, name_largest
 from umaxent.conditional.search import TIE
 from umaxent.conditional.study import Maxima, Study
 from umaxent.core.batch import Array, join
 from umaxent.core.group_rows import Groups, flat
 from umaxent.core.grouped import Grouped
-from umaxent.core.linear import ROUNDING, TINY
+from umaxent.core.linear import ROUNDING, SINGULAR, TINY, whitener
 from umaxent.core.optimiser import Problem
 from umaxent.core.tables import Eliminated
-from umaxent.core.terms import Penalty
-from umaxent.estimators.likelihood import penalised
 from umaxent.inference.spread import TOUCHED
-
-# On the way to infinite weights, the optimiser stops with less mass than this on what vanishes.
-VANISHED = 1e-9
 
 
 class Sampling(NamedTuple):
@@ -50,23 +46,12 @@ class Wald(NamedTuple):
         return 2 * stdtr(self.df, -abs(ratio))
 
 
-class Information(NamedTuple):
-    """Per count, in θ."""
+class Tables(NamedTuple):
+    """How calibrated tables follow θ to stay at their maximum, per count."""
 
-    gradient: Array
-    hessian: Array
-    tables: (
-        Any  # the derivative of the signals, what is left of their curvature, and the cells' own
-    )
-
-
-class Axes(NamedTuple):
-    """The principal axes of the information, as columns."""
-
-    curved: Array
-    curvature: Array  # along each of those
-    flat: Array
-    endless: Array  # the flat axes that lead to infinite weights
+    scores: Array  # what that takes from each row's score, of shape (n_weights, n_rows)
+    hessian: Array  # what it takes from the information
+    own: Array  # the information that the calibration counts then give
 
 
 def tilt_at(family: Grouped, problem: Problem, theta: Array, cells: Array) -> Array:
@@ -86,77 +71,66 @@ class Fitted:
         return self.maxima.theta[0]
 
     @cached_property
-    def x(self) -> Array:
-        family, (problem, *_), _ = self.study.posed
-        tilt = tilt_at(family, problem, self.maxima.theta[:1], self.maxima.cells[:1])
-        return problem.family.normalise(problem.log_prior, tilt)[0]
-
-    @property
     def matrix(self) -> Array:
         """The channels as fitted, stacked."""
-        rows = self.study.posed[2].rows
-        return rows.stacked(self.x)[0] if self.study.recipe else self.study.matrix
+        study = self.study
+        return study.posed[2].rows.stacked(self.maxima.cells)[0] if study.recipe else study.matrix
 
     @cached_property
+    def model(self) -> Linear:
+        return self.study.model(self.matrix)
+
+    @cached_property
+    def point(self) -> Point:
+        return self.model.evaluate(self.theta)
+
+    @cached_property
+    def chances(self) -> Array:
+        """P(signal | group), for each row."""
+        return (self.matrix.T.take(self.study.signal, axis=1) * self.point.p).sum(axis=0) + TINY
+
+    @property
     def loglik(self) -> float:
         """Σ log P(signal | group), without the penalty or the calibration counts."""
-        study = self.study
-        p = softmax(study.design.basis.scores(self.theta))[0].take(study.group, axis=1)
-        chances = (self.matrix.T.take(study.signal, axis=1) * p).sum(axis=0)
-        return float(study.counts @ np.log(chances + TINY))
+        return float(self.study.counts @ np.log(self.chances))
+
+    @cached_property
+    def scores(self) -> Array:
+        """The gradient in θ of each row's log chance, with the channels held."""
+        p, q = self.point.p, self.point.q
+        if q is None:
+            q = self.model.labels.seen == np.arange(len(p))[:, None]
+        return self.model.basis.jacobian(q - p)
 
     def predict(self, rows: Array) -> Array:
         """Return p(state | row), of shape (n_rows, n_states)."""
         return softmax(self.study.design.basis_at(rows).scores(self.theta))[0].T
 
     @cached_property
-    def information(self) -> Information:
-        (family, posed, statistic), x = self.study.posed, self.x
-        p, cells = np.split(x, [family.curved], axis=-1)
-        gradient, curvatures, tables = np.zeros_like(p), [], None
-        terms: tuple[Penalty, ...] = penalised(posed.problem, statistic, 0.0).terms
-        for rows, function, _ in terms:
-            q, linear = rows.apply(x), rows.at(x)
-            slope = function.gradient(q)
-            gradient += linear.transpose(slope)[:, : family.curved]
-            curvature: Any = function.curvature(q, slope)
-            if self.study.recipe and rows is statistic.rows:
-                # No cell is expected less than once, so that a perfect calibration still has noise.
-                total = self.study.recipe.layout.column_sums(self.study.cell_counts)
-                own = (total**2 / np.maximum(total * cells, 1) + FLAT) / statistic.size
-                curvature = Eliminated.of(linear, curvature.diagonal[:, : -cells.size], 1 / own)
-                tables, linear = (linear, curvature, own), linear.rows
-            curvatures.append((linear, curvature))
-        hessian = family.hessian(p, p * family.centre(gradient, p), curvatures)
-        return Information(family.slopes(gradient[:, None], p)[0, 0], hessian[0], tables)
+    def tables(self) -> Tables | None:
+        study, cells, share = self.study, self.maxima.cells[:1], self.model.labels.share
+        if not study.recipe:
+            return None
+        family, (problem, *_), statistic = study.posed
+        x = problem.measure(tilt_at(family, problem, self.theta[None], cells))[0]
+        linear, total = statistic.rows.at(x), study.recipe.layout.column_sums(study.cell_counts)
+        # No cell is expected less than once, so that a perfect calibration still has noise.
+        own = (total**2 / np.maximum(total * cells, 1) + SINGULAR) / statistic.size
+        left: Any = Eliminated.of(linear, (share / self.chances**2)[None], 1 / own)
+        moves = -left.respond(0, 0, (self.scores * self.chances)[None])
+        scores = linear.cells.apply(moves)[0] / self.chances
+        return Tables(scores, scores * share @ self.scores.T, moves[0] * own @ moves[0].T)
 
     @cached_property
     def axes(self) -> Axes:
-        """At a finite optimum Newton's step is 0. On the way to infinite weights it changes the
-        log of each vanishing probability by about 1."""
-        family, (gradient, hessian, _) = self.study.posed[0], self.information
-        (values, vectors), p = np.linalg.eigh(hessian), self.x[:, : family.curved]
-        level = values < (FLAT_NOISY if self.study.noisy else FLAT)
-        endless, vanished = np.zeros_like(level), p[0] < VANISHED
-        for axis, vector in enumerate(vectors.T if vanished.any() else ()):
-            change = family.tilts(vector[None, None], p)[0, 0]
-            if level[axis]:  # The step is lost in rounding, so ask whether anything else moves.
-                endless[axis] = p[0] @ change**2 < VANISHED
-            else:
-                step = gradient @ vector / values[axis]
-                endless[axis] = np.abs(step * change[vanished]).max() > DIVERGING
-        level |= endless
-        return Axes(vectors[:, ~level], values[~level], vectors[:, level], vectors[:, endless])
+        hessian, clean = self.model.hessians(self.point)
+        hessian = hessian - self.tables.hessian if self.tables else hessian
+        return Axes.of(self.model, self.point, hessian, clean)
 
     @cached_property
     def status(self) -> str:
-        if self.axes.endless.size:
-            return "separated"
-        if not self.maxima.converged:
-            return "not converged"
-        if self.axes.flat.size:
-            return "unidentified"
-        return "tied" if self.tied.any() else "ok"
+        status = self.axes.status(self.maxima.converged)
+        return "tied" if status == "ok" and self.tied.any() else status
 
     @property
     def tied(self) -> Array:
@@ -177,20 +151,9 @@ class Fitted:
 
     def meat(self, sampling: Sampling) -> Array:
         """Return the covariance of the score."""
-        study, (family, _, statistic) = self.study, self.study.posed
-        n_rows, (weights, counts, cluster) = len(study.counts), sampling
-        q, motion = (
-            statistic.rows.apply(self.x)[0, :n_rows],
-            family.motion(self.x[:, : family.curved]),
-        )
-        if self.information.tables:
-            linear, left, own = self.information.tables
-            moved = linear.rows.apply(motion)
-            cells = -left.respond(0, 0, moved)
-            scores = (moved - linear.cells.apply(cells))[0] / q
-            calibration = cells[0] * own * statistic.size @ cells[0].T
-        else:
-            scores, calibration = statistic.rows.apply(motion)[0] / q, 0.0
+        study, tables, (weights, counts, cluster) = self.study, self.tables, sampling
+        scores = self.scores - tables.scores if tables else self.scores
+        calibration = tables.own * study.counts.sum() if tables else 0.0
         if cluster is None:
             return scores * np.bincount(study.row_of, counts * weights**2) @ scores.T + calibration
         n_clusters, n_units = cluster.max() + 1, counts.sum()
@@ -211,14 +174,9 @@ class Fitted:
         if self.sampling is None or self.sampling.cluster is None or not axes.size:
             return axes[:, :0]
         (weights, counts, _), cluster = self.sampling, self.sampling.cluster
-        family, _, statistic = self.study.posed
-        rows = self.information.tables[0].rows if self.information.tables else statistic.rows
-        moved = axes.T @ rows.apply(family.motion(self.x[:, : family.curved]))[0]
-        row_of, q = self.study.row_of, statistic.rows.apply(self.x)[0]
-        scores = moved.T[row_of] * (np.sqrt(counts * weights) / q[row_of])[:, None]
-        units, sizes, turn = np.linalg.svd(scores, full_matrices=False)
-        kept, whole = sizes > ROUNDING**0.5 * sizes[0], 1 - ROUNDING**0.5
-        units, back, found = units[:, kept], axes @ turn[kept].T / sizes[kept], [axes[:, :0]]
+        scores = self.scores.take(self.study.row_of, axis=1) * np.sqrt(counts * weights)
+        back = axes @ whitener(axes.T @ (scores @ scores.T) @ axes)
+        units, whole, found = scores.T @ back, 1 - ROUNDING**0.5, [axes[:, :0]]
         # The leverages sum to the number of axes, so at most so many clusters are examined.
         for one in np.flatnonzero(np.bincount(cluster, np.vecdot(units, units)) > whole):
             _, roots, turn = np.linalg.svd(units[cluster == one], full_matrices=False)

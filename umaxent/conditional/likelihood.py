@@ -6,17 +6,23 @@ Classes are the first axis in this package, since NumPy reduces a short last axi
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from umaxent.core.batch import Array
+from umaxent.core.grouped import Basis
 
 ALL = slice(None)
 # In nats. It leaves weights within 1e-4 of a standard error, and is well above rounding.
 NO_GAIN = 1e-9
 # A row with a smaller share than this would ask for gains that are lost in rounding.
 LIGHTEST = 1e-8
+# This many numbers fit in the processor's cache.
+CHUNK = 1 << 17
+# The exponential of a score within this of 0 is far from overflow and from underflow.
+MODERATE = 300
 
 
 class Labels(NamedTuple):
@@ -53,11 +59,13 @@ def softmax(scores: Array, log_prior: Array | float = 0.0) -> tuple[Array, Array
     """Normalise along the first axis; return p and the log of the normaliser."""
     p = scores + log_prior
     top = np.maximum.reduce(p)
-    p -= top
+    shifted = np.abs(top).max(initial=0) > MODERATE
+    if shifted:
+        p -= top
     np.exp(p, out=p)
     total = np.add.reduce(p)
     p /= total
-    return p, top + np.log(total)
+    return p, np.log(total) + top if shifted else np.log(total)
 
 
 def label_loss(
@@ -83,10 +91,9 @@ class Model(ABC):
     labels: Labels
     size: int
 
-    @property
     @abstractmethod
     def penalty(self) -> Array:
-        """The Hessian of the penalty."""
+        """Return the Hessian of the penalty."""
 
     @abstractmethod
     def scores(self, theta: Array, rows: slice = ALL) -> Array:
@@ -97,10 +104,24 @@ class Model(ABC):
         """Return the objective and its gradient."""
 
     @abstractmethod
+    def basis_at(self, rows: slice) -> Basis:
+        """Return the derivatives of these rows' scores."""
+
     def covariance(self, p: Array, rows: slice = ALL) -> Array:
         """Return the covariance under p of the scores' derivatives, summed over rows by share."""
+        total = np.zeros((self.size, self.size))
+        for part in self.parts(rows):
+            some = p[None, :, part]
+            total += self.basis_at(part).hessian(some, some * self.labels.share[part], [])[0]
+        return total
+
+    def parts(self, rows: slice) -> Iterator[slice]:
+        """Split some rows into parts that fit in the cache, unless the Hessian itself is larger."""
+        first, last, step = rows.indices(len(self.labels.share))
+        length = step * max(CHUNK // (2 * self.size + 1), 4 * self.size)
+        return (slice(start, start + length, step) for start in range(first, last, length))
 
     def hessians(self, point: Point, rows: slice = ALL) -> tuple[Array, Array]:
         """Return the Hessian, and what it would be if the labels were clean."""
-        clean = self.covariance(point.p, rows) + self.penalty
+        clean = self.covariance(point.p, rows) + self.penalty()
         return clean if point.q is None else clean - self.covariance(point.q, rows), clean

@@ -1,108 +1,95 @@
-"""Newton's method on the likelihood, θ ← θ − H⁻¹g, and the status of a fit's last point.
+"""Newton's method in the weights, θ ← θ − H⁻¹g, and the axes that the labels leave undetermined.
 
 The step is also a test for separation. Changing p in proportion to the step's change in log p
 meets the balance equations exactly, and leaves p positive if that change is above −1. A positive
 solution of those equations exists if and only if the weights are finite (Stiemke's lemma).
 """
 
-from math import hypot
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from umaxent.conditional.likelihood import ALL, NO_GAIN, Model, Point
 from umaxent.core.batch import Array
-from umaxent.core.linear import solve_downhill
+from umaxent.core.linear import SINGULAR, solve_downhill
+from umaxent.core.quasi_newton import Preconditioner, minimise
 
-# Curvature below this part of the largest is rounding.
-FLAT = 1e-13
-# The same through a channel, where the curvature is a difference of two terms.
+# Through a channel the curvature is a difference of two terms, and less than this is rounding.
 FLAT_NOISY = 1e-9
-# A step in θ this long that gains nothing is heading for infinity, or along a ridge. One that only
-# moves an outlier's score is far shorter, and must be followed until the other rows take over.
-LONG_STEP = 1e-5
 # On the way to infinite weights each step changes some log p by about 1; at an optimum, by 0.
 DIVERGING = 0.1
 # Each step towards infinite weights gains only a factor of e, and outliers need as many again.
 MAX_STEPS = 200
-# No step is longer than this, or than θ itself: far from an optimum the curvature may be near 0.
-RADIUS = 3.0
-# Halved this often, a step is lost in the rounding of θ.
-MAX_HALVINGS = 53
+# Levenberg-Marquardt damping, as a multiple of the gradient's norm. Far from an optimum the
+# curvature may be near 0, and no step is then longer than 1 / DAMPING.
+DAMPING = 0.3
+# A Hessian is used again while each step leaves less than this part of the gradient.
+REUSE = 0.03
 
 
-def newton_step(hessian: Array, gradient: Array) -> Array:
-    """Return Newton's step, turned downhill wherever the curvature is negative."""
-    _, step, failed = lapack.dposv(hessian, -gradient)
-    if not failed:
-        return step
-    if not np.isfinite(hessian).all():
-        return np.full_like(gradient, np.nan)
-    return -solve_downhill(hessian, gradient[None], least=FLAT)[0]
-
-
-def largest_change(model: Model, point: Point, step: Array, rows: slice = ALL) -> float:
-    """Return the largest change that a step makes in any log p, to first order."""
-    change, p = model.scores(step, rows), point.p[:, rows]
-    change = change - np.add.reduce(change * p)
-    return np.abs(change).max(where=p > 0, initial=0.0)
+def inverse_hessian(model: Model, point: Point) -> Preconditioner:
+    """Return the damped inverse, turned downhill wherever the curvature is negative."""
+    hessian = model.hessians(point)[0]
+    hessian.flat[:: model.size + 1] += DAMPING * np.linalg.norm(point.gradient)
+    factor, failed = lapack.dpotrf(hessian)
+    if failed or not model.size:
+        return lambda gradient: solve_downhill(hessian, gradient[None], SINGULAR)[0]
+    return lambda gradient: lapack.dpotrs(factor, gradient)[0]
 
 
 def descend(
     model: Model, theta: Array, max_steps: int = MAX_STEPS, relative: float = 0.0
 ) -> tuple[Point, bool]:
-    """Run Newton's method with step halving. Return where it stopped, and whether it converged.
+    """Return where Newton's method stops, and whether it converged."""
+    norms = [0.0]
 
-    A step that changes no log p by more than δ changes the Hessian by about that part, and so
-    leaves δ² of its gain. It is the last if that is negligible, or `relative` times the loss.
-    """
-    point, tolerance = model.evaluate(theta), model.labels.mean_loss(NO_GAIN)
-    if not model.size:
-        return point, True
-    for _ in range(max_steps):
-        step = newton_step(model.hessians(point)[0], point.gradient)
-        length, gain = hypot(*step), -float(step @ point.gradient)
-        if not length or (gain < tolerance and length > LONG_STEP):
-            return point, True
-        enough, last = max(tolerance**2, relative * point.value), False
-        if gain**2 < enough:  # δ² is at least the gain.
-            change = largest_change(model, point, step)
-            last = change < DIVERGING and (gain < tolerance or gain * change**2 < enough)
-        step *= min(1.0, max(RADIUS, hypot(*point.theta)) / length)
-        for _ in range(MAX_HALVINGS):
-            trial = model.evaluate(point.theta + step)
-            if trial.value <= point.value + tolerance:  # A smaller rise may be rounding.
-                break
-            step /= 2
-        else:
-            break
-        if last:
-            return trial, True
-        point = trial
-    return point, False
+    def refresh(step: int, point: Point) -> Preconditioner | None:
+        norms.append(float(np.linalg.norm(point.gradient)))
+        return None if norms[-1] < REUSE * norms[-2] else inverse_hessian(model, point)
+
+    return minimise(
+        model.evaluate,
+        theta,
+        refresh,
+        tolerance=model.labels.mean_loss(NO_GAIN),
+        relative=relative,
+        max_iterations=max_steps,
+        memory=0,
+    )
 
 
-def status_of(model: Model, point: Point, converged: bool, rows: slice = ALL) -> tuple[str, Array]:
-    """Call a point "ok", "separated", "unidentified" or "not converged", and give a direction.
+class Axes(NamedTuple):
+    """The principal axes of the Hessian, as columns."""
 
-    With only some `rows`, "ok" still holds for all of them, but the other answers prove nothing.
-    """
-    if not model.size:
-        return "ok", point.theta
-    hessian, clean = model.hessians(point, rows)
-    step = newton_step(hessian, point.gradient)
-    diverges = largest_change(model, point, step, rows) > DIVERGING
-    values = np.linalg.eigvalsh(clean)
-    top = values.max(initial=1.0)
-    rounding = FLAT * top
-    # A channel can hide a direction too, but along that the probabilities themselves would move.
-    if diverges and step @ clean @ step < np.sqrt(rounding) * (step @ step):
-        return "separated", step
-    if values[0] < rounding:
-        return "separated", np.linalg.eigh(clean)[1][:, 0]
-    if converged and point.q is not None and np.linalg.eigvalsh(hessian)[0] < FLAT_NOISY * top:
-        return "unidentified", np.linalg.eigh(hessian)[1][:, 0]
-    return "ok" if converged and not diverges else "not converged", step
+    curved: Array
+    curvature: Array  # along each of those
+    flat: Array
+    endless: Array  # the flat axes that lead to infinite weights
+
+    @classmethod
+    def of(
+        cls, model: Model, point: Point, hessian: Array, clean: Array, rows: slice = ALL
+    ) -> "Axes":
+        """Sort the axes. If only some `rows` gave the Hessians, more may seem flat than are."""
+        values, vectors = np.linalg.eigh(hessian)
+        flat = values < (SINGULAR if point.q is None else FLAT_NOISY)
+        # Only vanishing probabilities move along these. A channel can hide an axis too, but along
+        # that the others would move as well.
+        faint = np.vecdot(vectors.T, vectors.T @ clean) < np.sqrt(SINGULAR)
+        if (doubtful := faint & ~flat).any():
+            step = vectors[:, doubtful] @ (point.gradient @ vectors[:, doubtful] / values[doubtful])
+            change, p = model.scores(step, rows), point.p[:, rows]
+            change -= np.add.reduce(change * p)
+            flat |= doubtful & (np.abs(change).max(where=p > 0, initial=0) > DIVERGING)
+        return cls(vectors[:, ~flat], values[~flat], vectors[:, flat], vectors[:, flat & faint])
+
+    def status(self, converged: bool) -> str:
+        if self.endless.size:
+            return "separated"
+        if not converged:
+            return "not converged"
+        return "unidentified" if self.flat.size else "ok"
 
 
 def name_largest(sizes: Array, names: Array | None, noun: str) -> str:

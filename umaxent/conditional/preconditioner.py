@@ -4,16 +4,15 @@ Class k's diagonal block of the Hessian is Xᵀ diag(s p_k (1 − p_k)) X + ridg
 ignored. With too many columns to whiten, only the block's own diagonal is kept.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import lapack
 
 from umaxent.conditional.coordinates import squared
-from umaxent.conditional.likelihood import Array, Point
+from umaxent.conditional.likelihood import Point
+from umaxent.conditional.newton import DAMPING
 from umaxent.conditional.softmax import Softmax
-
-Map = Callable[[Array], Array]
+from umaxent.core.batch import Array
+from umaxent.core.quasi_newton import Preconditioner
 
 # A block is estimated from this many rows for each column, or as many as cost about one gradient.
 ROWS_PER_COLUMN = 15
@@ -21,12 +20,9 @@ ROWS_PER_COLUMN = 15
 JITTER = 1e-5
 # No curvature is taken to be below this part of the mean, so a vanished class takes a finite step.
 FLOOR = 1e-12
-# Levenberg-Marquardt damping, as a multiple of the gradient's norm. Without it, nearly separable
-# data take up to ten times the steps.
-DAMPING = 0.3
 
 
-def preconditioner(model: Softmax, point: Point) -> Map:
+def preconditioner(model: Softmax, point: Point) -> Preconditioner:
     """Approximate the inverse Hessian, treating the classes as independent."""
     if model.whitened and not point.theta.any():
         return np.copy
@@ -46,7 +42,7 @@ def preconditioner(model: Softmax, point: Point) -> Map:
     return apply
 
 
-def _blocks(model: Softmax, curvature: Array, damping: float) -> Map:
+def _blocks(model: Softmax, curvature: Array, damping: float) -> Preconditioner:
     """Invert each class's block of the Hessian, from rows sampled by their part in it."""
     rank = model.basis.shape[1]
     importance = curvature.sum(axis=0) * (1 + model.leverage)
@@ -55,17 +51,16 @@ def _blocks(model: Softmax, curvature: Array, damping: float) -> Map:
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance)), prepend=0))
     z = (model.X[rows] @ model.basis).astype(np.float32)
     roots = np.sqrt(curvature[:, rows] / chance[rows]).astype(np.float32)
-    penalty = model.to_columns.T * model.ridge @ model.to_columns
     inverses = np.empty((len(roots), rank, rank))
     for root, inverse in zip(roots, inverses, strict=True):
         weighted = z * root[:, None]
-        block = weighted.T @ weighted + penalty
+        block = weighted.T @ weighted + model.column_penalty
         block.flat[:: rank + 1] += JITTER * block.trace() / rank + damping
         inverse[:] = lapack.dtrtri(lapack.dpotrf(block, lower=True)[0], lower=True)[0]
     return lambda gradient: np.vecmat(np.matvec(inverses, gradient.T), inverses).T
 
 
-def _diagonals(model: Softmax, curvature: Array, damping: float) -> Map:
+def _diagonals(model: Softmax, curvature: Array, damping: float) -> Preconditioner:
     """Invert the Hessian's diagonal, after centring the columns by each class's curvature."""
     unit = model.basis.diagonal()[:, None]
     first = unit * (model.X.T @ curvature.T)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.conditional import newton
-from umaxent.conditional.likelihood import NO_GAIN, Point
+from umaxent.conditional.likelihood import ALL, NO_GAIN, Point
 from umaxent.conditional.preconditioner import preconditioner
 from umaxent.conditional.search import search
 from umaxent.conditional.softmax import MAX_HESSIAN, Softmax
 from umaxent.core.batch import Array
+from umaxent.core.linear import SINGULAR
 from umaxent.core.quasi_newton import Preconditioner, minimise
 
 # Up to this many multiplications for a Hessian, a Newton step costs little more than any other.
@@ -60,7 +61,8 @@ class Regression:
     ) -> tuple[Point, bool]:
         """Descend to the fit's tolerance, or until there are fewer than `nats` to gain."""
         if self.cheap:
-            return newton.descend(self.model, theta, relative=self.tolerance * self.model.penalised)
+            exact = self.model.outliers or not self.model.penalised
+            return newton.descend(self.model, theta, relative=0 if exact else self.tolerance)
 
         def refresh(step: int, point: Point) -> Preconditioner | None:
             return None if step % REFRESH else preconditioner(self.model, point)
@@ -104,16 +106,22 @@ class Regression:
             return Result(point, "separated", point.theta)
         if not self.cheap:
             some = slice(None, None, max(1, len(labels.share) // (5 * model.size + 1000)))
-            if not model.outliers and newton.status_of(model, point, converged, some)[0] == "ok":
+            if not model.outliers and self.checked(point, converged, some).status == "ok":
                 return Result(point, "ok", point.theta)
             point, converged = newton.descend(model, point.theta)
-        return Result(point, *newton.status_of(model, point, converged))
+        return self.checked(point, converged)
+
+    def checked(self, point: Point, converged: bool, rows: slice = ALL) -> Result:
+        """Judge a point by its Hessian. With only some `rows`, only "ok" holds for all of them."""
+        axes = newton.Axes.of(self.model, point, *self.model.hessians(point, rows), rows)
+        growing = axes.endless @ (point.theta @ axes.endless)
+        return Result(point, axes.status(converged), growing if growing.any() else axes.flat.sum(1))
 
     def without_hessian(self, start: Array) -> Result:
         """With no Hessian, judge separation by whether probabilities keep falling to the end."""
         near = self.descend(start, LOOSE_TOLERANCE)[0]
         point, converged = self.descend(near.theta, NO_GAIN)
-        falling = (point.p < np.minimum(near.p / 20, LOOSE_TOLERANCE)) & (near.p > newton.FLAT)
+        falling = (point.p < np.minimum(near.p / 20, LOOSE_TOLERANCE)) & (near.p > SINGULAR)
         if falling.any() or self.separates_all(point):
             return Result(point, "separated", point.theta - near.theta * falling.any())
         return Result(point, "ok" if converged else "not converged", point.theta)

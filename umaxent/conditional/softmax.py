@@ -6,7 +6,7 @@ With weights W of shape (columns, classes), and each row's share s of the sample
     gradient = Xᵀ s (p − q) + ridge W
 """
 
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from scipy import sparse
 from scipy.linalg import block_diag, helmert
 
 from umaxent.conditional.coordinates import (
-    CHUNK,
     COLLINEAR,
     chunks,
     rescale,
@@ -23,8 +22,9 @@ from umaxent.conditional.coordinates import (
     weighted_gram,
     whiten,
 )
-from umaxent.conditional.likelihood import ALL, Labels, Model, Point, label_loss
+from umaxent.conditional.likelihood import ALL, CHUNK, Labels, Model, Point, label_loss
 from umaxent.core.batch import Array
+from umaxent.core.grouped import Covariates
 
 # Past this many parameters a Hessian is never formed.
 MAX_HESSIAN = 1500
@@ -100,6 +100,7 @@ class Softmax(Model):
             self.X = sparse.hstack(parts, "csr") if sparse.issparse(self.X) else np.hstack(parts)
             self.basis = block_diag(basis[:, :-n_collinear], np.eye(n_collinear))
         self.whitened, self.size = True, self.contrasts.shape[1] * basis.shape[1]
+        self.column_penalty = basis.T * self.ridge @ basis
 
     @cached_property
     def leverage(self) -> Array:
@@ -172,33 +173,19 @@ class Softmax(Model):
         gradient = self.basis.T @ (gradient @ self.relative) + self.to_columns.T @ pull
         return Point(value, gradient.ravel(), theta, p, q)
 
-    def covariance(self, p: Array, rows: slice = ALL) -> Array:
-        n_classes, rank = len(p), self.basis.shape[1]
-        X, p, root = self._rows(rows), p[:, rows], np.sqrt(self.labels.share[rows])
-        step = max(CHUNK // (4 * self.size), 4 * self.size)
-        parts = [slice(start, start + step) for start in range(0, len(root), step)]
-        if n_classes == 2:  # One contrast, whose variance is 2 p (1 − p), saves most of the work.
-            weight = 2 * p[0] * p[1] * root**2
-            return reduce(
-                np.add, (weighted_gram(X[part] @ self.basis, weight[part]) for part in parts)
-            )
-        total = np.zeros((n_classes, rank, n_classes, rank))
-        diagonal = np.zeros((n_classes, rank, rank))
-        for part in parts:
-            z = np.multiply(self.basis.T @ X[part].T, root[part], order="C")
-            moved = p[:, None, part] * z
-            # p − p² would lose its digits near p = 1, so the diagonal blocks are summed apart.
-            diagonal += (moved * (1 - p[:, None, part])) @ z.T
-            moved = moved.reshape(n_classes * rank, -1)
-            total -= (moved @ moved.T).reshape(total.shape)
-        np.einsum("kakb->kab", total)[:] = diagonal
-        total = self.contrasts.T @ (total.transpose(1, 3, 0, 2) @ self.contrasts)
-        return total.transpose(0, 2, 1, 3).reshape(self.size, self.size)
+    def basis_at(self, rows: slice) -> Covariates:
+        return Covariates(self.basis.T @ self._rows(rows).T, len(self.contrasts))
 
-    @cached_property
     def penalty(self) -> Array:
-        block, same = self.to_columns.T * self.ridge @ self.to_columns, np.eye(len(self.relative))
-        return (block[:, None, :, None] * same[:, None]).reshape(self.size, self.size)
+        same = np.eye(len(self.relative))[:, None]
+        return (self.column_penalty[:, None, :, None] * same).reshape(self.size, self.size)
+
+    def covariance(self, p: Array, rows: slice = ALL) -> Array:
+        """Change from the weights of each class but the first to the contrasts."""
+        shape = (len(self.relative), self.basis.shape[1]) * 2
+        total = super().covariance(p, rows).reshape(shape).transpose(1, 3, 0, 2)
+        total = self.relative.T @ total @ self.relative
+        return total.transpose(0, 2, 1, 3).reshape(self.size, self.size)
 
 
 @cache

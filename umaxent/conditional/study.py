@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.conditional.design import Design, distinct
+from umaxent.conditional import newton
+from umaxent.conditional.design import Design, Linear, distinct
 from umaxent.conditional.evidence import LabelChannels
-from umaxent.conditional.likelihood import LIGHTEST, NO_GAIN
-from umaxent.conditional.newton import MAX_STEPS
+from umaxent.conditional.likelihood import LIGHTEST, NO_GAIN, Labels
 from umaxent.core.batch import Array, join
 from umaxent.core.calibrated import Recipe
 from umaxent.core.group_rows import CalibratedGroupRows, GroupRows, Groups
-from umaxent.core.grouped import Grouped
+from umaxent.core.grouped import Grouped, with_entries
 from umaxent.core.likelihood import Deviance, Statistic
 from umaxent.core.linear import TINY
 from umaxent.core.optimiser import Point, Problem
@@ -26,6 +26,7 @@ from umaxent.core.tables import flatten
 from umaxent.core.terms import Curvature, Penalty
 from umaxent.data.table import check_entry_count
 from umaxent.estimators.likelihood import maximise, penalised
+from umaxent.estimators.model import log
 from umaxent.estimators.posing import Posed, add_tables
 
 # The Hessian is dense and is factored at every step.
@@ -168,11 +169,25 @@ class Study:
         statistic = Statistic(rows, Deviance(counts / total, frequency), np.array([total]))
         return family, Posed(problem, None, convex, never, never), statistic
 
-    def solve(self, seed: int, max_steps: int = MAX_STEPS) -> Maxima:
+    def model(self, matrix: Array) -> Linear:
+        """Return the objective as a function of θ alone, for these channels."""
+        basis, to_user, total = self.design.basis, self.design.to_user, self.counts.sum()
+        basis = with_entries(basis, Groups(self.group, basis.shape[-1]).gather(basis[0]))
+        seen = (log(matrix).T if self.noisy else matrix.argmax(axis=1)).take(self.signal, axis=-1)
+        root = np.sqrt(self.ridge) * to_user
+        return Linear(basis, Labels(seen, self.counts / total, total), root.T @ root)
+
+    def solve(self, seed: int, max_steps: int = newton.MAX_STEPS) -> Maxima:
+        """Search for the maxima; or for clean signals, minimise the convex dual."""
+        if not self.noisy:
+            model = self.model(self.matrix)
+            end, converged = newton.descend(model, np.zeros(model.size), max_steps)
+            theta = end.theta - converged * newton.inverse_hessian(model, end)(end.gradient)
+            return Maxima(theta[None], np.zeros((1, 0)), np.array([end.value]), converged)
         family, posed, statistic = self.posed
         problem = penalised(posed.problem, statistic, 0.0)
         tilt, converged = np.zeros_like(problem.log_prior), not family.size and not self.recipe
-        if self.noisy and not converged:
+        if not converged:
             found = maximise(posed, statistic, seed)
             tilt, converged = found.tilt[0, np.isfinite(found.score[0])], found.converged[0, 0]
         point = problem.start(tilt[:1], 1.0, problem.absolute / 3)

@@ -35,6 +35,10 @@ class Features(NamedTuple):
     def transpose(self, values: Array) -> Array:
         return flat(values) @ flat(self.table).T
 
+    def jacobian(self, slopes: Array) -> Array:
+        """Map each group's `slopes` in its scores to its own gradient in θ."""
+        return np.einsum("ksg,sg->kg", self.table, slopes)
+
     def hessian(self, p: Array, diagonal: Array, moves: list[tuple[Any, ...]]) -> Array:
         """Return the Hessian in θ of a `diagonal` in log p, and of signals that `moves` describes.
 
@@ -67,6 +71,9 @@ class Covariates(NamedTuple):
     def transpose(self, values: Array) -> Array:
         return flat(values[..., 1:, :] @ self.columns.T)
 
+    def jacobian(self, slopes: Array) -> Array:
+        return (slopes[1:, None] * self.columns).reshape(-1, slopes.shape[-1])
+
     def hessian(self, p: Array, diagonal: Array, moves: list[tuple[Any, ...]]) -> Array:
         """See `Features.hessian`. Each pair of states has one weighted Gram matrix."""
         width, size = len(self.columns), self.shape[0]
@@ -86,11 +93,19 @@ class Covariates(NamedTuple):
         return blocks.reshape(len(p), size, size)
 
 
+Basis = Features | Covariates
+
+
+def with_entries(basis: Basis, entries: Array) -> Basis:
+    """Return a basis of the same kind for other groups."""
+    return type(basis)(entries, *basis[1:])
+
+
 @dataclass(frozen=True, eq=False)
 class Grouped:
     """A `Family`, which all the problems of a batch share."""
 
-    basis: Features | Covariates
+    basis: Basis
     mass: Array  # (n_groups,)
     downweights: Array  # (n_groups,): 1, or less for a group whose covariates are outliers
     barrier = None

@@ -69,7 +69,8 @@ def minimise(
         The promise is only as good as the preconditioner, so ask for less than you can accept.
         For that reason `relative` tightens as a run grows long.
     memory
-        How many steps are remembered, at two arrays each.
+        How many steps are remembered, at two arrays each. With none, and the inverse Hessian
+        itself as the preconditioner, this is Newton's method with a line search.
     """
     x = np.array(start, dtype=float)
     point = function(x)
@@ -99,8 +100,9 @@ def minimise(
         step, (x, point) = found[0] - x, found
         del found
         change = point.gradient - gradient
-        history.append((step, change, float(np.vdot(step, change))))
-        if not history[-1][2] > 0:  # Curvature that is not positive would spoil the estimate.
+        if (curvature := float(np.vdot(step, change))) > 0:
+            history.append((step, change, curvature))
+        else:  # Curvature that is not positive would spoil the estimate.
             history.clear()
     return point, False
 
