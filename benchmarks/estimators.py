@@ -84,6 +84,12 @@ def regimes(rng, runs) -> Iterator[Regime]:
         yield Regime(f"{n_strata} strata", channel, None, truth, (size,), sums)
         if n_strata == 40:
             yield Regime("40 strata, main effects", channel, main, truth, (size,), sums)
+    sizes = rng.dirichlet(np.full(40, 2), runs)[..., None]
+    ill = expit(rng.normal(-0.7, 0.3, (runs, 40, 1)))
+    truth = (sizes * np.concatenate([1 - ill, ill], axis=-1)).reshape(runs, -1)
+    for part, size in ((0.4, 2000), (0.15, 20_000)):
+        channel, sums = np.kron(np.eye(40), faithful(2, part)), np.tile([[0.0, 1]], 40)
+        yield Regime(f"40 unequal strata, {part:.0%} faithful", channel, None, truth, (size,), sums)
     falling = softmax(rng.normal(0, 0.5, (runs, 100)) - np.linspace(0, 3, 100), axis=1)
     for name, features in (("", None), (", splines", np.asarray(um.features.splines(100, 12)))):
         yield Regime(
@@ -98,6 +104,15 @@ def regimes(rng, runs) -> Iterator[Regime]:
         rng.normal(0, 0.2, (runs, 21)) @ bits + 4 * (bits[:6].mean(axis=0) - 0.5) ** 2 * 4, axis=1
     )
     yield Regime("6 qubits, two peaks, pairs", readout(6, rng), bits, ising, (500,), peaks)
+    for name, channel, size, height, reach in (
+        ("a lone peak, seen", np.eye(100), 5000, 1.7, 0),
+        ("a lone dip, seen", np.eye(100), 5000, 0.02, 0),
+        ("a lone peak, 10% faithful", faithful(50, 0.1), 50_000, 3.5, 0),
+        ("a lone peak, blurred", blur(100, 1.5), 5000, 2.8, 4),
+    ):
+        away = np.abs(np.arange(len(channel)) - 30)
+        flat = np.tile(softmax(np.log(height) * (away == 0)), (runs, 1))
+        yield Regime(name, channel, None, flat, (size,), 1.0 * (away <= reach)[None], reach > 0)
     response = faithful(20, (np.e - 1) / (np.e + 19))
     uneven = rng.dirichlet(np.linspace(2, 0.3, 20), runs)
     yield Regime("randomized response", response, None, uneven, (10**4,), mean_and_half(20))
@@ -136,6 +151,8 @@ def regimes(rng, runs) -> Iterator[Regime]:
         mean_and_half(2000),
         True,
     )
+    yield Regime("slight blur", blur(40, 0.7), None, smooth, (3000,), mean_and_half(40), True)
+    yield Regime("wide blur", blur(40, 8), None, smooth, (10**6,), mean_and_half(40), True)
     laplace = softmax(-np.abs(np.arange(40)[:, None] - np.arange(40)) / 2, axis=0)
     yield Regime("Laplace blur", laplace, None, smooth, (1000, 10**5), mean_and_half(40), True)
     steep = softmax(-rng.uniform(4, 9, (runs, 1)) * np.linspace(0, 1, 60), axis=1)

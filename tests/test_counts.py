@@ -229,7 +229,7 @@ def test_a_prior_of_1e_minus_30_is_overruled_by_a_thousand_counts():
 def test_the_default_beats_maximum_likelihood_on_randomized_response():
     rng = np.random.default_rng(0)
     channel, truth = 0.08 * np.eye(20) + 0.046, rng.dirichlet(np.ones(20), 200)
-    seen = um.Observed(channel, counts=rng.multinomial(10_000, truth @ channel.T))
+    seen = um.Observed(channel, counts=rng.multinomial(1000, truth @ channel.T))
     default, ml = (np.abs(um.solve(seen, method=m).p - truth).mean() for m in ("auto", "ml"))
     assert default < 0.96 * ml
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.special import softmax
 
 import umaxent as um
@@ -31,6 +32,24 @@ def test_a_prevalence_over_forty_strata_is_not_pulled_toward_a_half(features):
     assert np.abs(ours - ml).max() < 0.015 and abs(ours.mean() - 0.3) < 0.03
 
 
+@pytest.mark.parametrize(("faithful", "size"), [(0.4, 2000), (0.1, 40_000)])
+def test_unequal_strata_do_not_hide_a_prevalence_that_a_weak_channel_measures(faithful, size):
+    rng = np.random.default_rng(4)
+    channel = np.kron(np.eye(20), faithful * np.eye(2) + (1 - faithful) / 2)
+    truth = np.kron(rng.dirichlet(np.full(20, 2)), [0.65, 0.35])
+    seen = um.Observed(channel, counts=rng.multinomial(size, channel @ truth, 8))
+    ours, theirs = (um.solve(seen, method=m).p[:, 1::2].sum(axis=1) for m in ("auto", "ml"))
+    assert_allclose(ours, theirs, atol=0.01)
+
+
+def test_averaging_does_not_move_a_mean_that_a_wide_blur_measures_well():
+    channel, truth, place = um.channels.blur(40, 8), bump(40), np.arange(40)
+    counts = np.random.default_rng(5).multinomial(10**6, channel @ truth, 8)
+    seen = um.Observed(channel, counts=counts)
+    ours, theirs = ((um.solve(seen, method=m).p - truth) @ place for m in ("auto", "ml"))
+    assert np.linalg.norm(ours) < 1.35 * np.linalg.norm(theirs)
+
+
 def test_one_state_seen_twenty_times_among_two_hundred_has_nearly_everything():
     assert default(np.eye(200), [20] + [0] * 199).p[0] > 0.91
 
@@ -48,6 +67,30 @@ def test_counts_overrule_a_tiny_prior(features):
     # Through this channel the path is still far off at the least penalty, and has to go on.
     fit = default([[0.55, 0.45], [0.45, 0.55]], [1000, 1000], features, [1, 1e-12])
     assert fit.p[1] > um.solve(fit.inputs.seen, method="ml").interval()[1, 0] > 0.25
+
+
+@pytest.mark.parametrize("count", [1, 30, 85])
+@pytest.mark.parametrize("n_states", [16, 256, 3000])
+def test_a_lone_peak_or_dip_is_kept_through_a_perfect_channel(count, n_states):
+    counts = np.random.default_rng(0).poisson(50, n_states)
+    counts[7] = count
+    fit = default(sparse.eye_array(n_states), counts)
+    assert_allclose(fit.p * counts.sum(), counts, atol=0.2)
+
+
+def test_a_lone_peak_is_kept_where_the_channel_weakens_every_direction_alike():
+    channel, truth = 0.1 * np.eye(50) + 0.9 / 50, np.ones(50) / 52.5
+    truth[7] *= 3.5
+    seen = um.Observed(channel, counts=np.random.default_rng(1).multinomial(10**5, channel @ truth))
+    assert_allclose(um.solve(seen).p[7], um.solve(seen, method="ml").p[7], rtol=0.03)
+
+
+def test_a_peak_on_a_blurred_background_keeps_most_of_its_area():
+    channel, events = um.channels.blur(200, 1.5), np.full(200, 50.0)
+    events[70] += 90
+    counts = np.round(channel @ events)
+    area = default(channel, counts).p[64:77].sum() * counts.sum() - 13 * 50
+    assert_allclose(area, 90, rtol=0.15)
 
 
 def test_a_peak_in_the_far_tail_of_the_prior_is_found():

@@ -1,21 +1,22 @@
 """The default estimate from counts: an average of the tilts along the proximal path.
 
 The path (see `umaxent.estimators.path`) begins at the prior, or at the answer for any exact
-channels. Its penalty c falls from N by a factor of √2 at each stage. A stage with c >= 2 has weight
+channels. Its penalty c falls from N. A stage with c >= 2 has weight
 
     (the range of log c that it covers) · exp(−(D + 4 γ) / 2),
 
 where D is its deviance and γ its effective number of parameters. This is Akaike's weight, with 4
 in place of 2.
 
-Shrinking the whole tilt log(p / prior) biases sums of p toward the prior, though the data usually
-measure the tilt's scale well. So each stage has a score statistic z for scaling the tilt up. If z
-is positive, the stage keeps only the part
+Those weights alone would shrink whatever looks like the prior on the whole, and so bias sums and
+flatten lone peaks. So two rules hold the shrinkage back.
 
-    1 / (1 + (4 z)²)
+1. A stage passes its weight on to the next, with any that it was passed, while the data ask for
+   the whole tilt to be scaled up (z > 0), or while the path has only begun to fit a group of
+   directions (the variance grows fast, or ever faster). Weight passes below c = 2 only if z > 3.
+2. The average is used only if it has far less variance than the path's end. Otherwise the end is.
 
-of its weight, with any that was passed to it, and passes the rest to the next. Weight passes below
-c = 2 only if z > 3 there.
+Each rule acts gradually, so the estimate moves smoothly with the counts.
 
 With features, `across_maxima` may replace the average with another maximum, and ties are then
 broken by entropy.
@@ -29,24 +30,29 @@ from umaxent.core.batch import Array, join, put, take
 from umaxent.core.descent import SAME_POINT, descend
 from umaxent.core.likelihood import Statistic
 from umaxent.core.linear import ROUNDING
-from umaxent.core.optimiser import HELD, Problem
+from umaxent.core.optimiser import HELD, State
 from umaxent.estimators.exact import solve_exact
 from umaxent.estimators.learned import across_tables
 from umaxent.estimators.likelihood import best_of, break_ties, penalised, solve_ml
 from umaxent.estimators.model import Model, Solution
-from umaxent.estimators.path import Stage
+from umaxent.estimators.path import LONG, SHORT, Stage, moved, step
 from umaxent.estimators.posing import Posed, pose, pose_counts
 
 # The deviance charged for a parameter, and the z at which a stage keeps half its weight. Both were
 # tuned on separate seeds of `benchmarks.estimators`. Lower values shrink less, which suits a peaked
 # p. Higher ones suit a channel that blurs.
-PRICE, LIMIT = 4.0, 0.25
+PRICE, LIMIT = 4.0, 0.5
+# The variance grows as a power of 1 / c. The power is 2 before a direction is fitted and 0 after,
+# and through a blur it stays near 1. A stage keeps no weight once the power is past the first
+# range, or its rise in a stage is past the second.
+FAST, RISING = (1.3, 1.45), (0, 0.05)
+# The average replaces the path's end as the ratio of their variances goes through this range. So
+# shrinkage is used where it divides the noise by about 4 or more.
+GAIN = (12, 24)
 # The least c with a weight of its own: close to the Bayes estimate when log p varies by about 1.
 LEAST_PENALTY = 2.0
 # Weight goes on past it only where z is larger than this, which noise alone hardly ever gives.
 SURE = 3.0
-# Each stage divides c by this. With longer steps, an ill-conditioned channel's noise is fitted.
-RATIO = 2**0.5
 # A relative weight that is too small to matter.
 NEGLIGIBLE = 1e-3
 
@@ -54,9 +60,10 @@ NEGLIGIBLE = 1e-3
 class Average(NamedTuple):
     """The average so far. Weights are logarithms."""
 
-    value: Array  # the tilt, and then log c
+    value: Array  # the tilt, log c, and the log of the variance
     weight: Array  # the total that the stages have kept
     passed: Array  # the weight that is being passed to the next stage
+    ratio: Array  # by which the next stage divides c
 
 
 def solve_default(model: Model, seed: int) -> Solution:
@@ -67,19 +74,20 @@ def solve_default(model: Model, seed: int) -> Solution:
         found = solve_default(model.with_tables(best.cells), seed)
         kept = {name: getattr(best, name) for name in ("cells", "tied", "alternatives", "maxima")}
         return found._replace(converged=found.converged & best.converged, **kept)
-    first, alone = solve_exact(model, seed), pose(model)
-    (posed, statistic), n_states = pose_counts(model, alone), model.prior.shape[-1]
+    first, (posed, statistic) = solve_exact(model, seed), pose_counts(model, pose(model))
     problem = posed.problem
     origin = join([first.tilt, np.zeros((len(first.p), problem.n_cells))], axis=-1)
     with np.errstate(all="ignore"):
-        mean, end, converged = follow(Stage.first(moved(problem, origin), statistic, seed))
-    tilt = origin + mean[:, :-1]
-    if problem.terms:  # An average of tilts stays in the family, but not on the constraints.
-        near, held = moved(alone.problem, tilt[:, :n_states]), np.full(len(tilt), HELD)
-        near = near._replace(family=near.family.without_barrier())
-        tilt[:, :n_states] += descend(near, np.arange(len(tilt)), 0 * first.p, held, 0 * held).tilt
-    solution = Solution.of(*problem.measure(tilt)[:2], optimal=False, n_cells=problem.n_cells)
-    solution = solution._replace(penalty=np.exp(mean[:, -1]), converged=converged)
+        start = Stage.first(moved(problem, origin), statistic, seed)
+        mean, end, state, converged = follow(start)
+        # An average of tilts leaves the exact constraints, and moves the best-measured signals.
+        # One more step, a tenth of the way further in 1 / c, restores both.
+        tilt, penalty = mean[:, :-2], np.exp(mean[:, -2])
+        last = start.problem._replace(terms=(*problem.terms, start.problem.terms[-1]))
+        point = step(moved(last, tilt), 10 * penalty / statistic.size, state)[1]
+    solution = Solution.of(
+        point.x, origin + tilt + point.tilt, optimal=False, n_cells=problem.n_cells
+    )._replace(penalty=penalty, converged=converged)
     if posed.basis is not None and len(rows := np.flatnonzero(first.feasible)):
         parts = take((posed, statistic, solution, origin + end), rows)
         put(solution, rows, across_maxima(*parts, seed))
@@ -87,21 +95,17 @@ def solve_default(model: Model, seed: int) -> Solution:
     return solution.measured(model)
 
 
-def moved(problem: Problem, tilt: Array) -> Problem:
-    """Return the problem whose prior is the member with this tilt."""
-    return problem._replace(log_prior=problem.log_prior + tilt)
-
-
-def follow(stage: Stage) -> tuple[Array, Array, Array]:
-    """Follow each path to its end. Return the average, the last tilt, and whether it converged."""
+def follow(stage: Stage) -> tuple[Array, Array, State, Array]:
+    """Follow each path. Return the average, and the end's tilt, multipliers and convergence."""
     (n, size), nothing = stage.tilt.shape, np.full(len(stage.tilt), -np.inf)
-    average = Average(np.zeros((n, size + 1)), nothing, nothing)
+    average = Average(np.zeros((n, size + 2)), nothing, nothing, np.full(n, SHORT))
     active = np.arange(n)
-    result = np.zeros((n, size + 1)), np.zeros((n, size)), np.ones(n, dtype=bool)
+    result = take((average.value, stage.tilt, stage.point.state, stage.converged), active)
     while len(active):
         stage, average, done = advance(stage, average)
         if done.any():
-            put(result, active[done], take((average.value, stage.tilt, stage.converged), done))
+            found = average.value, stage.tilt, stage.point.state, stage.converged
+            put(result, active[done], take(found, done))
             stage, average, active = take((stage, average, active), np.flatnonzero(~done))
     return result
 
@@ -109,28 +113,29 @@ def follow(stage: Stage) -> tuple[Array, Array, Array]:
 def advance(last: Stage, average: Average) -> tuple[Stage, Average, Array]:
     """Take one stage and add it to the average. Also say where the path has ended."""
     # The path begins at c = N, and has a stage at the least penalty itself.
-    penalty = np.minimum(last.penalty / RATIO, last.size)
+    penalty = np.minimum(last.penalty / average.ratio, last.size)
     above = last.penalty > LEAST_PENALTY
     stage = last.next(np.where(above, np.maximum(penalty, LEAST_PENALTY), penalty))
-    penalty, z, step = stage.penalty, stage.z, stage.point.tilt
+    penalty, z, power = stage.penalty, stage.z, stage.power
 
     # A path has `arrived` if z is small and, extrapolated from this stage in 1 / c, the deviance
     # would hardly change and no log p would rise by 1. `ahead` is the factor of extrapolation.
     ahead = 1 / np.minimum(penalty, LEAST_PENALTY) / (1 / penalty - 1 / last.penalty)
     arrived = (ahead * np.abs(last.deviance - stage.deviance) < 100 * NEGLIGIBLE) & (z < LIMIT)
-    arrived &= ahead * step.max(axis=-1) < 1
+    arrived &= ahead * stage.point.tilt.max(axis=-1) < 1
     # A stage stands for a range of log c, and one that has arrived for all that is left.
-    width = np.log(np.minimum(last.penalty / penalty, RATIO))
+    width = np.log(np.minimum(last.penalty / penalty, average.ratio))
     covered = above * (width + arrived * np.log(penalty / LEAST_PENALTY))
     own = np.log(covered) - (stage.deviance + PRICE * stage.freedom) / 2
     passed = np.logaddexp(average.passed, own)
 
-    onward = 1 - 1 / (1 + (np.maximum(z, 0) / LIMIT) ** 2)
+    kept = np.interp(power, FAST, (1, 0)) * np.interp(power - last.power, RISING, (1, 0))
+    onward = 1 - kept / (1 + (np.maximum(z, 0) / LIMIT) ** 2)
     onward = np.where(penalty == LEAST_PENALTY, np.clip(z - SURE, 0, 1), onward)
     onward = np.where(arrived | ~stage.converged | (penalty < ROUNDING), 0, np.nan_to_num(onward))
     stays, passed = passed + np.log1p(-onward), passed + np.log(onward)
     weight = np.logaddexp(average.weight, stays)
-    here = np.column_stack([stage.tilt, np.log(penalty)])
+    here = np.column_stack([stage.tilt, np.log(penalty), np.log(stage.variance)])
     value = average.value + np.nan_to_num(np.exp(stays - weight))[:, None] * (here - average.value)
 
     # Once what is left of the deviance is noise, each new parameter costs more than it gains.
@@ -140,8 +145,14 @@ def advance(last: Stage, average: Average) -> tuple[Stage, Average, Array]:
     spent = np.maximum(best, passed) < weight + np.log(NEGLIGIBLE)
     spent &= stage.deviance < n_rows - freedom
     over = (penalty <= LEAST_PENALTY) & (passed < weight + np.log(NEGLIGIBLE))
-    done = arrived | spent | ~stage.converged | over
-    return stage, Average(value, weight, passed), done
+    gain = np.exp(here[:, -1] - value[:, -1])
+    done = arrived | over | ~stage.converged | spent & (gain > GAIN[1])
+
+    # If the variance still grows at the path's end, take what it would be at a tenth of that c.
+    gain *= 10**power
+    value += (done * np.interp(gain, GAIN, (1, 0)))[:, None] * (here - value)
+    ratio = np.interp(power, (0, 0.6, 1.8, 2), (LONG, SHORT, SHORT, LONG))
+    return stage, Average(value, weight, passed, np.where(spent, LONG, ratio)), done
 
 
 def across_maxima(

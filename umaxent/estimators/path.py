@@ -9,6 +9,7 @@ iterative unfolding.
 
 The effective number of parameters γ = Σ counts · ∂ log q / ∂ counts is a trace. It is found by
 carrying patterns of noise in the counts, the probes, through every stage (Hutchinson's estimator).
+They also give the variance of the tilt.
 
 z is the score statistic, in standard deviations, for multiplying the path's tilt by a factor
 above 1. Noise that has been only partly fitted raises that score, the more so the larger the
@@ -23,13 +24,16 @@ from umaxent.core.batch import Array
 from umaxent.core.descent import MAX_ENTRIES
 from umaxent.core.likelihood import Statistic
 from umaxent.core.linear import TINY
-from umaxent.core.optimiser import HELD, PACE, Point, Problem
+from umaxent.core.optimiser import HELD, PACE, Point, Problem, State
 from umaxent.core.terms import Bound
 from umaxent.estimators.likelihood import penalised
 
 # γ is exact with a probe for each signal. There are at most so many probes, with so many entries
 # in all: the larger the problem, the smaller the relative error of one probe.
 PROBES, PROBE_ENTRIES = 64, 2**15
+# A stage divides c by the first: with longer steps, an ill-conditioned channel's noise is fitted.
+# Steps may lengthen toward the second where no estimate will be taken.
+SHORT, LONG = 2**0.5, 4.0
 
 
 class Stage(NamedTuple):
@@ -45,6 +49,8 @@ class Stage(NamedTuple):
     deviance: Array
     freedom: Array  # γ
     z: Array
+    variance: Array  # of the tilt, under p
+    power: Array  # d log variance / d log(1 / c); 1.5 until there are two stages
     converged: Array
 
     @classmethod
@@ -69,9 +75,8 @@ class Stage(NamedTuple):
         signs = probes(problem.terms[-1], point, seed)
         response = np.zeros((*signs.shape[:2], point.x.shape[-1]))
         far = zero + np.inf
-        return cls(
-            problem, point, size, signs, response, point.tilt, far, far, zero, far, zero == 0
-        )
+        reached = point.tilt, far, far, zero, far, zero, zero
+        return cls(problem, point, size, signs, response, *reached, zero == 0)
 
     @property
     def likelihood(self) -> Any:
@@ -80,12 +85,9 @@ class Stage(NamedTuple):
     def next(self, penalty: Array) -> "Stage":
         """Take the step to this penalty."""
         size, weight = self.size, 1 / (1 / penalty - 1 / self.penalty)
-        log_prior = self.problem.log_prior + self.point.tilt
-        problem = self.problem._replace(log_prior=log_prior, entropy=weight / size)
-        state = self.point.state._replace(penalty=np.full(len(size), np.sqrt(HELD)))
-        start = problem.point(*problem.measure(np.zeros_like(log_prior)), state)
-        # A stage ends with a short Newton step, which is nearly always its first.
-        point, converged = problem.solve(start, shortest=np.sqrt(PACE))
+        problem, point, converged = step(
+            moved(self.problem, self.point.tilt), weight / size, self.point.state
+        )
         family, function, tilt = problem.family, self.likelihood, self.tilt + point.tilt
         x, q, none = point.x, point.signals[-1], 0 * size
         bend, _, (*constraints, (rows, _)) = problem.expand(point)[2:]
@@ -108,11 +110,32 @@ class Stage(NamedTuple):
             slight = [*constraints, (rows, information.scaled(np.full((len(x), 1), 1 / HELD)))]
             bend, force = np.where(of_p(problem), 1, bend / HELD), (tilt * of_p(problem))[:, None]
             change = family.solve(x, bend, slight, force, none)[:, 0]
-        moved = rows.apply(x * change)
-        score = -size * np.vecdot(gradient, moved) - np.vecdot(pull, noise - followed).sum(axis=-1)
-        z = score / np.sqrt(size * function.information(q, moved) + TINY)
-        reached = tilt, penalty, 2 * size * function.value(q), freedom, z, converged
-        return Stage(problem, point, size, self.signs, response, *reached)
+        shift = rows.apply(x * change)
+        score = -size * np.vecdot(gradient, shift) - np.vecdot(pull, noise - followed).sum(axis=-1)
+        z = score / np.sqrt(size * function.information(q, shift) + TINY)
+        variance = np.matvec(response**2, x * of_p(problem)).sum(axis=-1) + TINY
+        # Over a step shorter than SHORT, the last power stands for the rest.
+        width = np.log(self.penalty / penalty)
+        excess = np.log(variance / self.variance) - self.power * width
+        power = np.where(
+            width < np.inf, self.power + excess / np.maximum(width, np.log(SHORT)), 1.5
+        )
+        reached = tilt, penalty, 2 * size * function.value(q), freedom, z, variance, power
+        return Stage(problem, point, size, self.signs, response, *reached, converged)
+
+
+def moved(problem: Problem, tilt: Array) -> Problem:
+    """Return the problem whose prior is the member with this tilt."""
+    return problem._replace(log_prior=problem.log_prior + tilt)
+
+
+def step(problem: Problem, entropy: Array, state: State) -> tuple[Problem, Point, Array]:
+    """Take a proximal step from the prior, with the multipliers of an earlier `state`."""
+    problem = problem._replace(entropy=entropy)
+    state = state._replace(penalty=np.full(len(entropy), np.sqrt(HELD)))
+    start = problem.point(*problem.measure(np.zeros_like(problem.log_prior)), state)
+    # It ends with a short Newton step, which is nearly always its first.
+    return problem, *problem.solve(start, shortest=np.sqrt(PACE))
 
 
 def of_p(problem: Problem) -> Array:
