@@ -114,9 +114,7 @@ def scale_rows(matrix: Any, factors: Array) -> Any:
 
 
 def column_sums(matrix: Any) -> Array:
-    if isinstance(matrix, np.ndarray):
-        return np.add.reduce(matrix, axis=-2)
-    return matrix.T @ np.ones(matrix.shape[0])
+    return matrix.T @ np.ones(matrix.shape[0]) if is_operator(matrix) else matrix.sum(axis=-2)
 
 
 def check_operator(name: str, matrix: Any) -> None:

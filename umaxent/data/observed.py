@@ -124,7 +124,7 @@ class Observed:
 
     @property
     def weighted(self) -> bool:
-        return self.variances is not None and (self.variances != self.counts).any()
+        return self.variances is not None and bool((self.variances != self.counts).any())
 
     def by_signal(self, name: str, given: Any) -> Array | None:
         """Check a vector that goes with the counts."""

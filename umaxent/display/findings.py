@@ -23,8 +23,6 @@ GLANCE, PATIENT = 2**25, 2**31
 LEAST_WORK = 2**17
 # The work of one interval against that of a test of fit: with no features, and with a search.
 INTERVAL, SEARCHED_INTERVAL = 4, 16
-# An operator costs about as much as a matrix with so many entries for each state.
-OPERATOR = 64
 # Below these p-values, the model is doubtful, and contradicted.
 DOUBTFUL, CONTRADICTED = 0.05, 0.01
 # A shrunken estimate never reaches 0, but below this part of its prior a state is as good as gone.
@@ -42,12 +40,8 @@ def work(fit: Fit) -> int:
     inputs = fit.inputs
     n_states = inputs.prior.shape[-1]
     n_parameters = n_states if inputs.features is None else inputs.features.shape[-2]
-    entries = n_states * n_parameters
+    entries = n_states * n_parameters + sum(seen.source.rows.cost for seen in inputs.seen)
     n_parameters += inputs.recipe.learned.sum() if inputs.recipe else 0
-    for seen in inputs.seen:
-        matrix = seen.source.channel
-        dense = not checks.is_operator(matrix)
-        entries += prod(matrix.shape[-2:]) if dense else getattr(matrix, "nnz", OPERATOR * n_states)
     return prod(inputs.shape) * max(entries * n_parameters, LEAST_WORK)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-from math import prod
 from textwrap import fill
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -138,10 +137,13 @@ def state_table(fit: Fit, states: Array, ends: Array | None = None) -> Cells:
     table = [["state", "p", "low", "high"][: 1 + values.shape[1]]]
     for state, row in zip(states, values, strict=True):
         table.append([label(fit.inputs.states, state), *(fixed(x, decimals) for x in row)])
-    if n_others := len(fit.p) - len(states):
-        rest = fixed(1 - values[:, 0].sum(), decimals)
-        table.append([f"({n_others:,} more)", rest, "", ""][: len(table[0])])
-    return table
+    return with_rest(table, len(fit.p), fixed(1 - values[:, 0].sum(), decimals))
+
+
+def with_rest(table: Cells, n_rows: int, total: str = "") -> Cells:
+    """End a table that shows only some of `n_rows` with the number of the others."""
+    n_others, width = n_rows + 1 - len(table), len(table[0])
+    return table + [[f"({n_others:,} more)", total, *[""] * (width - 2)]] * (n_others > 0)
 
 
 def fixed(x: float, decimals: int) -> str:
@@ -156,9 +158,7 @@ def batch_table(fit: Fit) -> Cells:
     for row in range(min(len(p), BRIEF_ROWS)):
         index = checks.entry("", tuple(map(int, np.unravel_index(row, shape))))
         table.append([index, status[row], *(f"{x:#.4g}" for x in p[row, :COLUMNS]), *more])
-    if prod(shape) > BRIEF_ROWS:
-        table.append([f"({len(p) - BRIEF_ROWS:,} more)", *[""] * (len(table[0]) - 1)])
-    return table
+    return with_rest(table, len(p))
 
 
 def weight_tables(fit: Fit, budget: int) -> list[Cells]:
@@ -173,9 +173,7 @@ def weight_tables(fit: Fit, budget: int) -> list[Cells]:
     for k in range(min(len(weights), ROWS)):
         cells = (f"{column[k]:#.4g}" for column in numbers)
         table.append([label(fit.inputs.feature_names, k), *cells])
-    if len(weights) > ROWS:
-        table.append([f"({len(weights) - ROWS:,} more)", *[""] * len(numbers)])
-    return [table]
+    return [with_rest(table, len(weights))]
 
 
 def notes(fit: Fit, ends: Array | Missing, level: float, budget: int) -> list[str]:

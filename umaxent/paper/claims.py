@@ -41,7 +41,7 @@ def examples(solve: Callable = um.solve, em: Callable = um.latent_maxent) -> Ite
     yield Claim(
         "Figure 2",
         "uMaxEnt is in the family, and gives the signals",
-        Check("on both lines", f"{'on' if on_both else 'not on'} both, at {shown}", bool(on_both)),
+        Check("on both lines", f"{'on' if on_both else 'not on'} both, at {shown}", on_both),
     )
 
     fit = solve(um.Observed([[0, 1, 0], [1, 0, 1]], probs=[2 / 7, 5 / 7]), [[-1, 0, 1]])

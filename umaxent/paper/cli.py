@@ -112,9 +112,8 @@ def reproduce(
 ) -> int:
     """Run every notebook, and only then move their files into `out`. Return how many there are."""
     out.mkdir(parents=True, exist_ok=True)
-    folders = [Path(), Path(EXECUTED), Path(RAW)] if keep else [Path()]
-    for folder in folders:
-        _check_folder(out / folder)
+    for folder in [out, out / EXECUTED, out / RAW] if keep else [out]:
+        _check_folder(folder)
     with tempfile.TemporaryDirectory() as name:
         staging = Path(name)
         if "report" in plan and (out / PROOFS).exists():

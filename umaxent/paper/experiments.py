@@ -3,11 +3,11 @@
 Each returns one row for each problem. The column with an estimator's name holds its error,
 D_KL(estimate ‖ truth) in nats, and the column "H(name)" its entropy. Both are NaN where it failed.
 Each seeds itself from its own parameters, so a cell draws the same problems wherever it runs, and
-whichever estimators it is given.
+whichever estimators it is given. Each takes `n_problems` and `seed`, and those that take estimators
+also take `n_states` and `generator`.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,6 @@ EXACT, SQUARE, ADDED, SAMPLED, PROVED = range(5)
 # An estimate may miss a sum of 1, or fall below 0, by this much: the rounding of single precision.
 ROUNDING = 1e-6
 
-# Failures are tabulated, and the sweep shows the progress.
-solve = partial(um.solve, check=False, progress=False)
-
 
 def error(estimate: um.Fit | np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Return D_KL(estimate ‖ truth) over the last axis, and NaN for a fit that failed."""
@@ -44,31 +41,26 @@ def exact(
     n_features: int,
     n_signals: int,
     *,
-    n_problems: int,
-    seed: int,
     estimators: Estimators | None = None,
-    n_states: int = N_STATES,
-    generator: Generator = draw,
     solver: Any = "newton",
+    **drawing: Any,
 ) -> pd.DataFrame:
     """Estimate from exact P(Y): Figures 3 to 6 and Table 3.
 
     With no `estimators`, those of Figures 3 and 5 are run with `solver`.
     """
-    rng = np.random.default_rng([seed, EXACT, n_features, n_signals])
-    problems = generator(n_features, n_signals, n_problems, rng=rng, n_states=n_states)
+    problems, rng = _draw([EXACT, n_features, n_signals], n_features, n_signals, **drawing)
     if estimators is None:
         estimators = paper("uMaxEnt", "uMaxEnt, 2 channels", "dMaxEnt", "program 6", solver=solver)
+    channels = problems.channel, _another_channel(problems, rng)
     views = _views(problems, "probs", problems.truth, problems.probs)
-    views["two channels"] = lambda: [views["signals"](), _seen_again(problems, second)]
-    second = draw_extra_channel(n_signals, n_problems, rng=rng, n_states=n_states)
-    return _tabulate(problems, _run(estimators, views, problems.features, problems.truth.shape))
+    views["two channels"] = lambda: [_seen_through(problems, channel) for channel in channels]
+    return _score(problems, estimators, views)
 
 
-def by_lbfgs(n_features: int, n_signals: int, *, n_problems: int, seed: int) -> pd.DataFrame:
+def by_lbfgs(n_features: int, n_signals: int, **drawing: Any) -> pd.DataFrame:
     """Solve program 6 as the paper does, on those of `exact`'s problems that Table 3 uses."""
-    rng = np.random.default_rng([seed, EXACT, n_features, n_signals])
-    problems = draw(n_features, n_signals, n_problems, rng=rng)
+    problems, _ = _draw([EXACT, n_features, n_signals], n_features, n_signals, **drawing)
     used = problems.settings["alpha"] == 3
     free, member = np.full((2, *problems.truth.shape), np.nan)
     if used.any():
@@ -80,44 +72,25 @@ def by_lbfgs(n_features: int, n_signals: int, *, n_problems: int, seed: int) -> 
 
 
 def square(
-    n_features: int,
-    *,
-    n_problems: int,
-    seed: int,
-    estimators: Estimators,
-    n_states: int = N_STATES,
-    generator: Generator = draw,
+    n_features: int, *, estimators: Estimators, n_states: int = N_STATES, **drawing: Any
 ) -> pd.DataFrame:
     """Estimate from exact P(Y), with as many signals as states: Table 1."""
-    rng = np.random.default_rng([seed, SQUARE, n_features])
-    problems = generator(n_features, n_states, n_problems, rng=rng, n_states=n_states)
-    views = _views(problems, "probs", problems.truth, problems.probs)
-    estimates = _run(estimators, views, problems.features, problems.truth.shape)
-    return _tabulate(problems, estimates).assign(condition=np.linalg.cond(problems.channel))
+    problems, _ = _draw([SQUARE, n_features], n_features, n_states, n_states=n_states, **drawing)
+    table = _score(problems, estimators, _views(problems, "probs", problems.truth, problems.probs))
+    return table.assign(condition=np.linalg.cond(problems.channel))
 
 
 def added(
-    n_features: int,
-    n_signals: int,
-    *,
-    n_channels: int,
-    n_problems: int,
-    seed: int,
-    estimators: Estimators,
-    n_states: int = N_STATES,
-    generator: Generator = draw,
+    n_features: int, n_signals: int, *, n_channels: int, estimators: Estimators, **drawing: Any
 ) -> pd.DataFrame:
     """Estimate from a list of 1, 2, ... `n_channels` channels: Section 9."""
-    rng = np.random.default_rng([seed, ADDED, n_features, n_signals])
-    problems = generator(n_features, n_signals, n_problems, rng=rng, n_states=n_states)
-    extra = partial(draw_extra_channel, n_signals, n_problems, rng=rng, n_states=n_states)
-    channels = [problems.channel, *(extra() for _ in range(n_channels - 1))]
-    seen = [_seen_again(problems, channel) for channel in channels]
-    tables = []
-    for count in range(1, n_channels + 1):
-        views = {"signals": seen[:count].copy}
-        estimates = _run(estimators, views, problems.features, problems.truth.shape)
-        tables.append(_tabulate(problems, estimates).assign(channels=count))
+    problems, rng = _draw([ADDED, n_features, n_signals], n_features, n_signals, **drawing)
+    channels = [problems.channel, *(_another_channel(problems, rng) for _ in range(n_channels - 1))]
+    seen = [_seen_through(problems, channel) for channel in channels]
+    tables = [
+        _score(problems, estimators, {"signals": seen[:count].copy}).assign(channels=count)
+        for count in range(1, n_channels + 1)
+    ]
     return pd.concat(tables, ignore_index=True)
 
 
@@ -127,12 +100,9 @@ def sampled(
     *,
     powers: Sequence[int],
     only: Sequence[float] | None = None,
-    n_problems: int,
-    seed: int,
     estimators: Estimators,
-    n_states: int = N_STATES,
-    generator: Generator = draw,
     replicate: int = 0,
+    **drawing: Any,
 ) -> pd.DataFrame:
     """Estimate from the first 2^power samples of one long run: Figure 7 and Tables 2 and 4.
 
@@ -140,14 +110,14 @@ def sampled(
     `only` picks some of those, and leaves the samples as they are. Each `replicate` is a fresh set
     of problems.
     """
-    rng = np.random.default_rng([seed, SAMPLED, n_features, n_signals, replicate])
-    problems = generator(n_features, n_signals, n_problems, rng=rng, n_states=n_states)
+    stream = [SAMPLED, n_features, n_signals, replicate]
+    problems, rng = _draw(stream, n_features, n_signals, **drawing)
     states, signals = draw_samples(problems, [2**power for power in powers], rng=rng)
 
     def score(kind: str, states: np.ndarray, signals: np.ndarray, powers: Any) -> pd.DataFrame:
         views = _views(problems, kind, states, signals)
-        table = _tabulate(problems, _run(estimators, views, problems.features, states.shape))
-        return table.assign(power=np.repeat(powers, n_problems).astype(float))
+        table = _score(problems, estimators, views, states.shape[:-2])
+        return table.assign(power=np.repeat(powers, len(problems.truth)).astype(float))
 
     only = [*powers, np.inf] if only is None else only
     tables = []
@@ -159,19 +129,37 @@ def sampled(
 
 
 def proved(
-    n_features: int, n_signals: int, *, n_problems: int, seed: int, solver: Any, seconds: float
+    n_features: int, n_signals: int, *, solver: Any, seconds: float, **drawing: Any
 ) -> pd.DataFrame:
     """Solve fresh exact problems, and try to prove each answer optimal.
 
     "gain" is the entropy that the proof added, and NaN if the solver had no answer.
     """
-    rng = np.random.default_rng([seed, PROVED, n_features, n_signals])
-    problems = draw(n_features, n_signals, n_problems, rng=rng)
-    fit = solve(_seen_again(problems, problems.channel), problems.features, solver=solver)
+    problems, _ = _draw([PROVED, n_features, n_signals], n_features, n_signals, **drawing)
+    seen = _seen_through(problems, problems.channel)
+    fit = um.solve(seen, problems.features, solver=solver, check=False, progress=False)
     best = fit.prove(seconds)
     gain = np.where(fit.ok, best.entropy - fit.entropy, np.nan)
     columns = {"by the solver": fit.optimal, "proved": best.optimal, "gain": gain}
     return pd.DataFrame(columns | {"improved": best.ok & (gain != 0)})
+
+
+def _draw(
+    stream: list[int],
+    *cell: int,
+    n_problems: int,
+    seed: int,
+    n_states: int = N_STATES,
+    generator: Generator = draw,
+) -> tuple[Problems, np.random.Generator]:
+    """Return a cell's problems, and its random stream for any further draws."""
+    rng = np.random.default_rng([seed, *stream])
+    return generator(*cell, n_problems, rng=rng, n_states=n_states), rng
+
+
+def _another_channel(problems: Problems, rng: np.random.Generator) -> np.ndarray:
+    n_problems, n_signals, n_states = problems.channel.shape
+    return draw_extra_channel(n_signals, n_problems, rng=rng, n_states=n_states)
 
 
 def _views(
@@ -184,16 +172,16 @@ def _views(
     }
 
 
-def _run(
-    estimators: Estimators, views: dict[str, Any], features: np.ndarray, shape: tuple[int, ...]
-) -> dict[str, np.ndarray]:
-    """Call each estimator, and check that it gives a distribution or NaN for each problem."""
-    estimates = {}
+def _score(
+    problems: Problems, estimators: Estimators, views: dict[str, Any], leading: tuple = ()
+) -> pd.DataFrame:
+    """Tabulate each estimator, once it has given a distribution or NaN for each problem."""
+    estimates, shape = {}, leading + problems.truth.shape
     for name, each in estimators.items():
         view, estimator = each if isinstance(each, Given) else ("signals", each)
         if view not in views:
             raise ValueError(f"{name!r} asks for {view!r}; this experiment has only {list(views)}")
-        p = distributions(estimator(views[view](), features.copy()))
+        p = distributions(estimator(views[view](), problems.features.copy()))
         if p.shape != shape:
             raise ValueError(
                 f"{name!r} returned shape {p.shape}, but this batch needs {shape}: a probability "
@@ -205,10 +193,10 @@ def _run(
                 "more and sum to 1, or be NaN for no answer"
             )
         estimates[name] = p.clip(min=0)
-    return estimates
+    return _tabulate(problems, estimates)
 
 
-def _seen_again(problems: Problems, channel: np.ndarray) -> um.Observed:
+def _seen_through(problems: Problems, channel: np.ndarray) -> um.Observed:
     return um.Observed(channel, probs=np.matvec(channel, problems.truth))
 
 

@@ -9,10 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 N_STATES = 10
-FEATURE_COUNTS = range(1, 10)
-SIGNAL_COUNTS = range(2, 11)
 # A cell is a pair (|φ|, |Y|).
-CELLS = tuple(itertools.product(FEATURE_COUNTS, SIGNAL_COUNTS))
+CELLS = tuple(itertools.product(range(1, N_STATES), range(2, N_STATES + 1)))
 
 # The sharpness of a stage that passes its input on unchanged.
 DET = math.inf

@@ -14,8 +14,7 @@ from umaxent.paper.estimators import Estimators, paper
 from umaxent.paper.problems import DET, N_STATES, SHARPNESSES, Generator, draw
 from umaxent.paper.sweeps import Experiment, Grid, points_of, sweep
 
-SCALES = ("quick", "paper")
-# Problems in each cell at those scales. At paper scale they are whole blocks of the generator,
+# Problems in each cell at quick and at paper scale. The second are whole blocks of the generator,
 # except for the proofs.
 SIZES = {
     "exact": (8, 288),
@@ -28,8 +27,6 @@ SIZES = {
 }
 # A cell of sampled problems is split between the workers in replicates of this size, if it can be.
 REPLICATE = 108
-# The paper's longest sample is 2^24, and Table 2's is 2^20.
-TOP, TABLE_2_TOP = 24, 20
 # Table 4 solves this many sample sizes in one batch.
 SIZES_AT_ONCE = 3
 
@@ -50,12 +47,12 @@ class Runs:
     generator: Generator | None = None
 
     def __post_init__(self) -> None:
-        checks.check_choice("scale", self.scale, SCALES)
+        checks.check_choice("scale", self.scale, ("quick", "paper"))
         checks.check_choice("solver", self.solver, ("newton", "slsqp"))
-        sizes = {} if self.n_problems is None else {"n_problems": 2}
-        for name, least in ({"seed": 0, "n_states": 2} | sizes).items():
-            if not isinstance(value := getattr(self, name), int) or value < least:
-                raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
+        checks.whole("seed", self.seed, 0)
+        checks.whole("n_states", self.n_states, 2)
+        if self.n_problems is not None:
+            checks.whole("n_problems", self.n_problems, 2)
 
     @property
     def cells(self) -> dict[str, list[int]]:
@@ -90,11 +87,11 @@ class Runs:
     ) -> pd.DataFrame:
         """One cell from N = 1 to 2^24, and with exact P(Y)."""
         over = {"n_features": [n_features], "n_signals": [n_signals]}
-        return self._sampled("figure7", estimators, over, self._powers(TOP), None, alpha)
+        return self._sampled("figure7", estimators, over, self._powers(24), None, alpha)
 
     def table2(self) -> pd.DataFrame:
         """uMaxEnt in one cell from N = 1 to 2^20, at three p-values."""
-        over, powers = {"n_features": [3], "n_signals": [5]}, self._powers(TABLE_2_TOP)
+        over, powers = {"n_features": [3], "n_signals": [5]}, self._powers(20)
         parts = []
         for p_value in (0.1, 0.05, 0.01):
             relaxed = paper("uMaxEnt", solver=self.solver, p_value=p_value)
@@ -115,7 +112,7 @@ class Runs:
 
         Unless `every_size`, a cell stops once the first is not significantly the better.
         """
-        powers, parts = self._powers(TOP), []
+        powers, parts = self._powers(24), []
         cells = points_of(self._some_cells())
         step = len(powers) if every_size else SIZES_AT_ONCE
         for end in range(len(powers), 0, -step):

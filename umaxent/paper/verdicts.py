@@ -14,7 +14,7 @@ MOST_CELLS = 0.85
 class Check(NamedTuple):
     paper: str
     ours: str
-    agrees: bool
+    agrees: bool | np.bool_
 
 
 class Claim(NamedTuple):

@@ -8,6 +8,7 @@ removed, and p has move limits.
 
 import contextlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, rel_entr
@@ -119,7 +120,7 @@ class _Program:
         independent = sizes > TOLERANCES[0] / 1000
         self.rows, self.row_sizes = rows[independent], sizes[independent]
 
-        self.features = None
+        self.features: Any = None
         self.n_free = self.n_states - 1
         if features is not None:
             # Each feature gets the range of the paper's own, 1, which its starts assume.

@@ -14,6 +14,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from umaxent.data.observed import TOLERANCE
 from umaxent.paper.simplex.geometry import ROUNDING
 
 # A state this far below the others in log probability is at zero for any picture. At twice the
@@ -23,8 +24,6 @@ DEPTH = 20
 N_CURVE = 241
 # Each round of a search cuts its interval into this many parts. These rounds reach rounding.
 N_PARTS, N_ROUNDS = 128, 8
-# How closely `solve` meets exact signals.
-TOLERANCE = 1e-9
 
 
 class Family:

@@ -10,7 +10,6 @@ from umaxent.core.chi_squared import quantile
 
 # Where each state's corner lies in the plane. As in the paper, the first is at the top.
 CORNERS = np.array([[0.5, np.sqrt(3) / 2], [0, 0], [1, 0]])
-TRIANGLE = np.eye(3)
 # A point this far outside a half-plane is on its edge.
 ROUNDING = 1e-12
 # With this many sides, no corner shows in an ellipse.
@@ -65,7 +64,7 @@ def region_rows(gaps: np.ndarray) -> np.ndarray:
 
 def corners(rows: np.ndarray) -> np.ndarray:
     """Cut the triangle down by half-planes, to a polygon, a segment, a point or nothing."""
-    polygon = TRIANGLE
+    polygon = np.eye(3)
     for row in rows:
         height = polygon @ row
         inside = height <= ROUNDING

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.paper.simplex.geometry import CORNERS, TRIANGLE, channel_rows, corners
+from umaxent.paper.simplex.geometry import CORNERS, channel_rows, corners
+from umaxent.paper.style import ALGORITHMS
 
-# The algorithms' colours in every figure. `paper.style` has them too, but needs matplotlib.
-BLUE, GREEN, RED, ORANGE = "#0072B2", "#009E73", "#D55E00", "#E69F00"
+BLUE, GREEN, RED, ORANGE = (
+    ALGORITHMS[name]["color"] for name in ("uMaxEnt", "program 6", "dMaxEnt", "mlMaxEnt")
+)
 PURPLE, GREY = "#7B5EA7", "#777777"
 
 # A set with an area is filled at this opacity.
@@ -49,7 +51,7 @@ GLOSSES = {
 # Lines of constant probability, and where the corners' names go.
 GRID: list[np.ndarray] = [
     corners(channel_rows(np.array([state]), np.array([level])))
-    for state in TRIANGLE
+    for state in np.eye(3)
     for level in (0.2, 0.4, 0.6, 0.8)
 ]
 LABELS = CORNERS + np.array([[0, 0.055], [-0.045, -0.035], [0.045, -0.035]])
