@@ -2,6 +2,8 @@
 # complete, such as the one from environment.yml, pass VENV= to use that instead.
 PYTHON ?= python3
 VENV ?= .venv
+# The tests share the cores file by file, since a notebook's cells need one kernel.
+WORKERS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 BIN := $(if $(VENV),$(VENV)/bin/)
 needs = $(if $(VENV),$(VENV)/has-$(1))
 
@@ -19,7 +21,7 @@ test: $(call needs,test)
 	$(BIN)ruff check .
 	$(BIN)ruff format --check .
 	$(BIN)mypy
-	$(BIN)python -m pytest -q --nbval --nbval-current-env
+	OMP_NUM_THREADS=1 $(BIN)python -m pytest -q --nbval --nbval-current-env $(WORKERS)
 
 # Execute the notebooks in place: all of them, or ONLY="figure1 table4".
 notebooks: $(call needs,notebooks) $(call needs,proof)
@@ -53,7 +55,7 @@ $(VENV)/has-%: pyproject.toml environment.yml
 	test ! -e $(VENV)/unfinished || rm -r $(VENV)
 	test -e $(VENV) || { mkdir -p $(VENV) && touch $(VENV)/unfinished; }
 	test -x $(BIN)python || $(PYTHON) -m venv $(VENV)
-	sed -n 's/-base=/=/; /python=/d; s/^  - \(.*\)=\(.*\)/\1==\2/p' environment.yml > $(VENV)/pins.txt
+	sed -n 's/-base=/=/; /python=/d; s/^ *- \([^=]*\)==*/\1==/p' environment.yml > $(VENV)/pins.txt
 	$(BIN)python -m pip install --quiet --constraint $(VENV)/pins.txt --editable '.[$*]'
 	rm -f $(VENV)/unfinished
 	touch $@

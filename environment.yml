@@ -21,12 +21,13 @@ dependencies:
   - numpy=2.4.6
   - pandas=3.0.6
   - papermill=2.7.0
-  - pyscipopt=6.2.1
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - ruff=0.16.9
   - scikit-learn=1.9.1
   - scipy=1.17.1
   - statsmodels=0.15.0
   - tqdm=4.70.1
   - pip:
+      - pyscipopt==6.3.0
       - -e .

@@ -18,13 +18,25 @@ def pytest_configure(config):
     patch.delenv("MPLBACKEND", raising=False)
     patch.setenv("UMAXENT_CACHE", cache.name)
     patch.setenv("UMAXENT_JOBS", "1")  # At quick scale, starting workers costs more than it saves.
+    if not draws_as_committed():
+        config.option.nbval_lax |= config.option.nbval
+
+
+def draws_as_committed():
+    """Some releases of NumPy draw other samples from a seed. Then only the assertions can hold."""
+    return np.random.default_rng(0).binomial(np.arange(20_000), 0.3).sum() == 59_996_626
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.nbval and not draws_as_committed():
+        terminalreporter.line("This NumPy draws other samples: no notebook's output was compared.")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     result = yield
     fresh = getattr(item, "test_outputs", None)
-    if fresh and (part := changed_part(item.cell.outputs, fresh)):
+    if fresh and item.parent.compare_outputs and (part := changed_part(item.cell.outputs, fresh)):
         item.raise_cell_error(
             f"A figure's {part} differ from the committed notebook's. If they should, "
             f"run `make notebooks ONLY={item.path.stem}`."

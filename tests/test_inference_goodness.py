@@ -72,7 +72,7 @@ def test_empty_states_raise_no_false_alarms(n_states, epsilon, size):
 
 def test_a_large_sparse_channel_gets_the_degrees_of_freedom_of_its_blocks():
     block, counts = [[0.7, 0.1], [0.2, 0.2], [0.1, 0.7]], [500, 230, 470]
-    channel = sparse.block_diag([block] * 1500, format="csr")
+    channel = sparse.block_diag([sparse.coo_array(block)] * 1500, format="csr")
     assert um.solve(um.Observed(channel, counts=counts * 1500), method="ml").df == 1500
 
 

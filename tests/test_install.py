@@ -44,7 +44,8 @@ def test_a_plot_shows_once_however_a_cell_ends(monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
 @pytest.mark.parametrize("own", [False, True], ids=["made by make", "the user's own"])
-def test_make_starts_afresh_after_a_failed_install(tmp_path, own):
+def test_make_starts_afresh_after_a_failed_install(tmp_path, monkeypatch, own):
+    monkeypatch.delenv("MAKEFLAGS", raising=False)
     for name in "Makefile", "pyproject.toml", "environment.yml":
         shutil.copy(ROOT / name, tmp_path)
     for name in "false", "true":  # A Python whose environments' installs fail, or succeed.
