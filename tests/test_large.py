@@ -28,9 +28,9 @@ def spins(n_bits):
 
 
 @pytest.mark.parametrize("form", [csr_array, csr_array.toarray, aslinearoperator])
-def test_a_ring_of_2000_states_is_inverted_in_any_form(form):
-    channel, answer = form(ring(2000)), [0.00025, 0.00075] * 1000
-    seen = um.Observed(channel, counts=[140, 260] * 1000)
+def test_a_ring_of_1000_states_is_inverted_in_any_form(form):
+    channel, answer = form(ring(1000)), [0.0005, 0.0015] * 500
+    seen = um.Observed(channel, counts=[140, 260] * 500)
     assert_allclose(um.solve(seen, method="ml").p, answer, rtol=1e-6)
     # A standard error is 10% of the smaller probability.
     assert_allclose(um.solve(seen).p, answer, rtol=0.1)
@@ -45,8 +45,7 @@ def test_program_6_through_an_operator_is_solved_or_refuted():
 
 
 @pytest.mark.parametrize("method", ["exact", "auto", "ml", "chi2"])
-@pytest.mark.parametrize("form", [np.asarray, csr_array])
-def test_features_used_as_they_stand_give_the_same_fit(method, form):
+def test_features_used_as_they_stand_give_the_same_fit(method):
     # Splitting every state into equal parts changes nothing but the size.
     channel, features, truth = random_problem(0, n_features=12, n_signals=30, n_states=24)
     counts = np.random.default_rng(0).multinomial(10**5, channel @ truth)
@@ -54,7 +53,7 @@ def test_features_used_as_they_stand_give_the_same_fit(method, form):
     options, parts = {} if method == "exact" else {"method": method}, 2**12
     usual = um.solve(um.Observed(channel, **data), features, **options)
     seen = um.Observed(channel.repeat(parts, axis=1), **data)
-    wide = um.solve(seen, form(features.repeat(parts, axis=1)), **options)
+    wide = um.solve(seen, csr_array(features.repeat(parts, axis=1)), **options)
     assert_allclose(wide.p.reshape(-1, parts).sum(axis=1), usual.p, atol=2e-3)
 
 

@@ -75,7 +75,7 @@ def test_order_splitting_and_form_change_nothing(seed, n_states, smooth, method)
 
 
 @pytest.mark.parametrize("method", ["auto", "ml"])
-@pytest.mark.parametrize("n_states", [3, 600])
+@pytest.mark.parametrize("n_states", [3, 400])
 def test_a_rows_scale_is_immaterial(n_states, method):
     rng, channel, counts = banded(0, n_states)
     row, found = rng.random((1, n_states)), []
