@@ -6,6 +6,8 @@ python -m benchmarks.interfaces
 import subprocess
 import sys
 import time
+from os import environ
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -70,12 +72,18 @@ def jobs(n_states, rng):
 
 
 def import_seconds(module):
-    def once():
+    """Time the import with its bytecode cached, as it is once pip has installed it."""
+
+    def once(cache):
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+        options = {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        subprocess.run(
+            [sys.executable, "-c", f"import {module}"], check=True, env=environ | options
+        )
         return time.perf_counter() - start
 
-    return min(once() for _ in range(9))
+    with TemporaryDirectory() as cache:
+        return min(once(cache) for _ in range(10))
 
 
 if __name__ == "__main__":
