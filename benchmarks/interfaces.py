@@ -76,10 +76,8 @@ def import_seconds(module):
 
     def once(cache):
         start = time.perf_counter()
-        options = {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        subprocess.run(
-            [sys.executable, "-c", f"import {module}"], check=True, env=environ | options
-        )
+        env = environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        subprocess.run([sys.executable, "-c", f"import {module}"], check=True, env=env)
         return time.perf_counter() - start
 
     with TemporaryDirectory() as cache:
