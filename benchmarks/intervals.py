@@ -4,12 +4,14 @@ python -m benchmarks.intervals [PART ...] [--runs 600] [--seed 2305]
 """
 
 import argparse
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.spatial import ConvexHull
 from scipy.special import softmax, xlogy
 from scipy.stats import binom, chi2
 
@@ -254,29 +256,46 @@ def weak_problem(rng, n_states, n_features, n_signals, size):
     return features, channel, rng.multinomial(size, channel @ truth)
 
 
-def shortfall(seen, features, p):
-    """Return how far outside the intervals lies any row of `p` that is within the 95% region."""
+def shortfalls(seen, features, *samples):
+    """Return how far outside the intervals lies any p of each sample that is in the 95% region."""
     fit = um.solve(seen, features, method="ml")
-    loglik = xlogy(seen.counts, p @ np.asarray(seen.channel).T).sum(axis=1)
-    inside = p[loglik >= max(loglik.max(), fit.loglik) - chi2.ppf(0.95, 1) / 2]
+    logliks = [xlogy(seen.counts, p @ np.asarray(seen.channel).T).sum(axis=1) for p in samples]
+    least = max(fit.loglik, *map(np.max, logliks)) - chi2.ppf(0.95, 1) / 2
     low, high = um.solve(seen, features).interval().T
-    return np.maximum(low - inside, inside - high).max(initial=0)
+    inside = (p[loglik >= least] for p, loglik in zip(samples, logliks, strict=True))
+    return [np.maximum(low - p, p - high).max(initial=0) for p in inside]
+
+
+def limits_of(features, rng, count):
+    """Return random limits of the family, which lie on the facets of the features' convex hull."""
+    if len(features) == 1:
+        facets = np.array([[features.argmin()], [features.argmax()]])
+    else:
+        facets = ConvexHull(features.T).simplices
+    p, states = np.zeros((count, features.shape[1])), rng.choice(facets, count)
+    np.put_along_axis(p, states, rng.dirichlet([0.5] * len(features), count), axis=1)
+    return p
 
 
 def reach(rng, runs: int) -> None:
-    """Compare the search for the ends with 400,000 random members of the family."""
-    count = runs // 6
+    """Compare the search for the ends with 400,000 random members of the family, and its limits."""
+    count, other = runs // 6, rng.spawn(1)[0]
     for n_features in (1, 2, 3, 4):
-        gaps = []
+        gaps, failed = [], 0
         for _ in range(count):
             sizes = rng.choice([8, 20, 40]), n_features, rng.integers(2, 7)
             features, channel, counts = weak_problem(rng, *sizes, rng.choice([20, 200, 2000]))
             scales = np.exp(rng.uniform(-1, 3.5, (400_000, 1)))
             p = softmax(scales * rng.standard_normal((len(scales), n_features)) @ features, axis=1)
-            gaps.append(shortfall(um.Observed(channel, counts=counts), features, p))
+            seen = um.Observed(channel, counts=counts)
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                gaps.append(shortfalls(seen, features, p, limits_of(features, other, len(p))))
+            failed += bool(caught)
         name = f"{count} weak problems, {n_features} features"
-        report(f"{name}: those with an end short by over 0.01", np.sum(np.array(gaps) > 0.01))
-        report(f"{name}: the worst shortfall", max(gaps))
+        report(f"{name}: those with an end that did not converge", failed, at_most=0)
+        for kind, gap in zip(("members", "limits"), np.transpose(gaps), strict=True):
+            report(f"{name}, {kind}: those short by over 0.01", np.sum(gap > 0.01))
+            report(f"{name}, {kind}: the worst shortfall", gap.max())
 
 
 PARTS = (kinds, sparse, ratios, yields, weighted, two_states, alarms, reach)

@@ -11,7 +11,7 @@ from scipy.special import rel_entr, softmax
 from scipy.stats import binom, chi2
 
 import umaxent as um
-from benchmarks.intervals import scipy_profile, shortfall, weak_problem
+from benchmarks.intervals import limits_of, scipy_profile, shortfalls, weak_problem
 from umaxent import channels
 from umaxent.channels import chain, detector, from_confusion, joint, product
 from umaxent.paper import problems
@@ -278,10 +278,10 @@ def test_intervals_hold_every_point_of_a_grid_that_the_data_allow(seed):
     features, channel, counts = weak_problem(np.random.default_rng(seed), 40, 2, 2, 20)
     steps = np.sinh(np.linspace(-3.5, 3.5, 141))
     p = softmax(np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) @ features, axis=1)
-    assert shortfall(um.Observed(channel, counts=counts), features, p) < 0.01
+    assert shortfalls(um.Observed(channel, counts=counts), features, p)[0] < 0.01
 
 
-def test_the_survey_of_a_region_needs_little_memory_however_many_the_signals():
+def test_screening_a_region_needs_little_memory_however_many_the_signals():
     features, channel, counts = weak_problem(np.random.default_rng(0), 6, 2, 5000, 20)
     fit = um.solve(um.Observed(channel, counts=counts), features)
     tracemalloc.start()
@@ -342,3 +342,11 @@ def test_a_total_of_one_is_reached_whenever_the_conditional_test_accepts_it():
     accepted = 2 * (fit.loglik - pure.loglik) < chi2.ppf(0.95, emptied)
     assert accepted.sum() > 30
     assert (fit.interval(of=np.eye(32)[[0, -1]].sum(axis=0))[accepted, 1] == 1).all()
+
+
+def test_intervals_hold_the_limits_of_the_family_at_infinite_weights():
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        features, channel, counts = weak_problem(rng, 40, 4, 4, 200)
+        seen = um.Observed(channel, counts=counts)
+        assert shortfalls(seen, features, limits_of(features, rng, 20_000))[0] < 0.05

@@ -1,27 +1,27 @@
-"""Random screening of a curved family, for the parts of a region that no local solve would reach.
+"""Random screening of a curved family, for parts of a confidence region that local solves miss.
 
-A region can be in pieces, and have arms that run out to infinite weights. So thousands of points
-are tested, then thousands more around the promising ones, and the best for each end become starts.
+A region can be in pieces, and some may lie at nearly infinite weights. There p is confined to one
+facet of the convex hull of the states' feature vectors. So thousands of members are tested: some at
+random weights, and more on random facets. The best for each end become its starts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from umaxent.core.batch import Array, join, take
 from umaxent.core.descent import MAX_ENTRIES
 from umaxent.core.family import Basis
-from umaxent.core.search import MAX_WORK, breadth_of, random_tilts, screen, step_cost
+from umaxent.core.linear import solve_linear
+from umaxent.core.search import FAR, MAX_WORK, breadth_of, random_tilts, screen, step_cost
 from umaxent.estimators.likelihood import penalised
 from umaxent.inference.likelihood import Chunk, Points, size_of
 from umaxent.inference.spread import orthonormal, spread
 
-# So many generations of so many points are tested.
-GENERATIONS, POINTS = 10, 4000
-# The range of the root mean square of their tilts. Far out, p lies on a few states.
-SPREAD = (1.5, 60.0)
-# Each end gets a start from the points inside the region, and one more as each of these parts of
-# all the points is added, the nearest first. A thin arm has no point inside, but some nearby.
+# So many batches of so many points are tested.
+BATCHES, POINTS = 10, 4000
+# Each end gets a start from the points inside the region, and one more as each of these parts of a
+# batch is added, the nearest first. A thin piece has no point inside, but some nearby.
 TIERS = np.array([0, 0.005, 0.03, 0.2])
 # A region is small if log p varies in it by less than this.
 SMALL = 0.5
@@ -36,7 +36,7 @@ def is_simple(chunk: Chunk, cutoff: float) -> Array:
         return np.ones(len(top.x), dtype=bool)
     if chunk.statistic is None:
         return posed.unique
-    tilts, idle = orthonormal(chunk, top.x[:, : posed.basis.n_states])
+    tilts, idle = orthonormal(chunk, chunk.states(top.x))
     left, right, unseen = spread(chunk, top.x, top.x, tilts)
     # The variance of log p, on average over the states.
     variance = np.einsum("nij,nij->n", left @ right.mT, tilts @ tilts.mT) / tilts.shape[-1]
@@ -49,57 +49,68 @@ def is_simple(chunk: Chunk, cutoff: float) -> Array:
 
 def screened_starts(
     chunk: Chunk, values: Callable[[Points], Array], cutoff: float
-) -> list[tuple[Points, Array]]:
+) -> Iterator[tuple[Points, Array]]:
+    """Yield starts for each problem that needs them, and which end each start is for."""
     most = MAX_WORK // step_cost(chunk.posed.problem, chunk.statistic)
-    rows = np.flatnonzero(~is_simple(chunk, cutoff))
-    return [screened(chunk, int(row), values, cutoff, most) for row in rows]
+    for row in np.flatnonzero(~is_simple(chunk, cutoff)):
+        points, limit = take(chunk.maxima, chunk.maxima.owner == row), chunk.top.deviance[row]
+        for batch in random_members(chunk, int(row)):
+            points = join([points, batch])
+            order = np.argsort(points.deviance)
+            inside = 0 if chunk.model.exact else np.sum(points.deviance <= limit + cutoff)
+            counts = np.maximum(inside + np.ceil(TIERS * len(batch.x)).astype(int), 1)
+            found = np.fmax(values(take(points, order[: counts[-1]])), -np.inf)
+            kept, best = np.unique([found[:n].argmax(axis=0) for n in counts], return_inverse=True)
+            points = take(points, order[kept])
+        if chunk.model.exact:  # Only a local solve can put a point on exact constraints.
+            points.deviance[...] = np.inf
+        tier, which = np.argwhere(np.diff(best, axis=0, prepend=-1) != 0)[:most].T
+        yield take(points, best[tier, which]), which
 
 
-def screened(
-    chunk: Chunk, row: int, heights: Callable[[Points], Array], cutoff: float, most: int
-) -> tuple[Points, Array]:
-    """Return at `most` so many starts in or near one problem's region, and the end of each."""
-    problem, statistic, top = take((chunk.posed.problem, chunk.statistic, chunk.top), [row])
-    problem = problem._replace(
-        terms=tuple(t._replace(scale=EXACT * t.scale) for t in problem.terms)
+def random_members(chunk: Chunk, row: int) -> Iterator[Points]:
+    """Yield batches of one problem's family. Their deviances include any exact signals' misfit."""
+    problem, statistic, basis = take(
+        (chunk.posed.problem, chunk.statistic, chunk.posed.basis), [row]
     )
+    cells = chunk.top.tilt[[row]]  # The tables stay as they are at the maximum.
+    chunk.states(cells)[...] = 0
+    terms = tuple(t._replace(scale=EXACT * t.scale) for t in problem.terms)
+    problem = problem._replace(terms=terms, log_prior=problem.log_prior + cells)
     problem = penalised(problem, statistic, 0.0) if statistic else problem
-    rng, size = np.random.default_rng(chunk.fit.seed), size_of(statistic, 1)
+    rng = np.random.default_rng(chunk.fit.seed)
     count = min(POINTS, MAX_ENTRIES // 4 // breadth_of(problem) + 1)
-    leaders = take(chunk.maxima, chunk.maxima.owner == row)
-    # The tables stay as they are at the maximum.
-    cells = (
-        top.tilt - problem.family.project(top.tilt[None])[0] if problem.n_cells else 0 * top.tilt
-    )
-    cells[:, : cells.shape[-1] - problem.n_cells] = 0
-    problem = problem._replace(log_prior=problem.log_prior + cells)
-    for generation in range(GENERATIONS):
-        noise = rng.random((count, top.tilt.shape[-1])) - 0.5
-        if generation < GENERATIONS / 2:
-            tilts = random_tilts(problem, noise, np.geomspace(*SPREAD, count))[0]
-        else:  # Stretch the leaders, and move them by up to their own size.
-            parents = problem.family.project(leaders.tilt[None])[0][
-                rng.integers(len(leaders.tilt), size=count)
-            ]
-            sizes = (parents.std(axis=-1) + SMALL) * np.geomspace(0.01, 1, count)
-            tilts = (
-                parents * np.exp(rng.normal(0, 0.3, (count, 1)))
-                + random_tilts(problem, noise, sizes)[0]
-            )
+    for batch in range(BATCHES):
+        if batch % 3:
+            tilts = on_facets(basis.rows[~basis.unused], chunk.model.log_prior[row], count, rng)
+            tilts = np.pad(tilts, [(0, 0), (0, problem.n_cells)])
+        else:
+            noise = rng.random((count, cells.shape[-1])) - 0.5
+            tilts = random_tilts(problem, noise, np.geomspace(*FAR, count))[0]
         x, merit = screen(problem, tilts[None])
-        points = join(
-            [leaders, Points(np.full(count, row), tilts + cells, x[0], 2 * size * merit[0])]
-        )
-        order = np.argsort(points.deviance)
-        counts = np.count_nonzero(points.deviance <= top.deviance + cutoff) * (
-            not chunk.model.exact
-        )
-        counts = np.maximum(counts + np.ceil(TIERS * count).astype(int), 1)
-        values = np.fmax(heights(take(points, order[: counts[-1]])), -np.inf)
-        best = order[np.array([values[:n].argmax(axis=0) for n in counts])]
-        leaders = take(points, np.unique(best))
-    new = np.diff(best, axis=0, prepend=-1) != 0
-    tier, which = np.argwhere(new)[:most].T
-    starts = take(points, best[tier, which])
-    # Only a local solve can put a point on exact constraints.
-    return starts._replace(deviance=starts.deviance + (np.inf if chunk.model.exact else 0)), which
+        yield Points(np.full(count, row), tilts + cells, x[0], 2 * size_of(statistic, 1) * merit[0])
+
+
+def on_facets(rows: Array, log_prior: Array, count: int, rng: "np.random.Generator") -> Array:
+    """Return tilts that put nearly all of p, in random shares, on the states of a random facet.
+
+    The k `rows` are centred features, so a facet's normal w has w · rows <= 1, with equality at k
+    states. It is found by going from 0 in a random direction, and sliding along each bound that is
+    met. Each facet gives k tilts.
+    """
+    k, n = len(rows), -(-count // len(rows))
+    normal, aim, states = np.zeros((n, k)), rng.standard_normal((n, k)), np.zeros((n, k), dtype=int)
+    projector = np.tile(np.eye(k), (n, 1, 1))
+    for i in range(k):
+        direction = np.matvec(projector, aim)
+        rate = direction @ rows / np.maximum(1 - normal @ rows, 1e-9)
+        states[:, i] = rate.argmax(axis=-1)
+        normal += direction / rate.max(axis=-1, keepdims=True)
+        bound = np.matvec(projector, rows.T[states[:, i]])
+        projector -= bound[..., None] * (bound / np.vecdot(bound, bound)[:, None])[:, None]
+    shares = np.log(rng.chisquare(1, (n, k, k))) - log_prior[states][..., None]
+    tilts, height = solve_linear(rows.T[states], shares).mT @ rows, (normal @ rows)[:, None]
+    # Go along the normal until no other state has more than about a hundredth of the mass.
+    gap = np.where(height < 1 - 1e-6, 1 - height, np.inf)
+    depth = np.fmax.reduce((tilts + log_prior + np.log(100)) / gap, axis=-1, initial=0)
+    return (tilts + depth[..., None] * height).reshape(n * k, -1)[:count]
