@@ -25,7 +25,7 @@ import numpy as np
 from umaxent.core import newton
 from umaxent.core.batch import Array, put, take
 from umaxent.core.family import Curvatures
-from umaxent.core.linear import TINY
+from umaxent.core.linear import ROUNDING, TINY
 from umaxent.core.simplex import TO_BOUNDARY
 from umaxent.core.terms import Bound, Penalty
 
@@ -215,7 +215,7 @@ class Problem(NamedTuple):
         state = state._replace(multipliers=tuple(multipliers), duals=duals, fraction=fraction[:, 0])
         trial = self.point(*moved, state)
         if (self.careful or self.n_cells) and len(
-            worse := np.flatnonzero(trial.value > point.value)
+            worse := np.flatnonzero(trial.value > point.value + ROUNDING * point.magnitude)
         ):
             parts = take((self, trial, plain, tuple(aims)), worse)
             put(trial, worse, Problem.corrected(*parts))

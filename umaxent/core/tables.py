@@ -109,7 +109,6 @@ class Eliminated(NamedTuple):
             return cls.over_cells(linear, curvature, variance)
         cells, spread = linear.cells, partial(linear.layout.spread, variance)
         root = np.sqrt(curvature)[:, None]
-        # A product of factors keeps the small eigenvalues, which one inverse would round away.
         half = root.mT * whitened_beside_identity(root.mT * cells.noise(variance) * root)
 
         def times(stack: Array) -> Array:
@@ -125,17 +124,12 @@ class Eliminated(NamedTuple):
     def over_cells(cls, linear: Linearised, curvature: Array, variance: Array) -> "Eliminated":
         cells, layout, weights = linear.cells, linear.layout, curvature[:, None]
         # V = factor.mT @ factor.
-        factor = (
-            layout.spread(variance, np.eye(layout.n_cells)[None]) / np.sqrt(variance)[..., None]
-        )
+        factor = layout.spread(variance, np.eye(layout.n_cells)[None]) / variance[..., None] ** 0.5
         if linear.hessian:
             system = kept_positive(linear.hessian(curvature), factor, linear, curvature)
-        else:
-            system = factor @ cells.gram(curvature) @ factor.mT
-        if linear.hessian or not layout.learned:
             solved = solve_linear(plus_identity(system), factor).mT
-        else:  # Some directions have almost no curvature, and would take the others' digits.
-            factor = whitened_beside_identity(system).mT @ factor
+        else:
+            factor = whitened_beside_identity(factor @ cells.gram(curvature) @ factor.mT).mT @ factor
             solved = factor.mT
 
         def pull(forces: Array) -> Array:
@@ -172,7 +166,10 @@ def plus_identity(matrix: Array) -> Array:
 
 
 def whitened_beside_identity(matrix: Array) -> Array:
-    """Return W such that W @ W.mT is the inverse of I + matrix."""
+    """Return W such that W @ W.mT is the inverse of I + matrix.
+
+    As two factors it keeps the small eigenvalues, which one matrix would round away.
+    """
     return whitener(np.nan_to_num(plus_identity(matrix)), ROUNDING / 10)
 
 
