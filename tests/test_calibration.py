@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import xlogy
 
 import umaxent as um
 from benchmarks.intervals import weak_problem
@@ -68,3 +69,20 @@ def test_the_default_converges_with_a_huge_sample_and_a_tiny_calibration(size, e
         table = um.channels.from_confusion(rng.multinomial(each, channel.T), truth="rows")
         counts = rng.multinomial(size, channel @ [0.4, 0.3, 0.2, 0.1])
         assert um.solve(um.Observed(table, counts=counts), check=False).ok
+
+
+def test_counts_at_odds_with_the_calibration_find_the_best_column_to_blame():
+    table = np.array([[27, 1, 3], [0, 18, 0], [1, 3, 24], [1, 2, 2], [1, 6, 1]])
+    counts = np.array([11, 3, 34, 7, 45])
+
+    def by_em(p):
+        channel = (table + 0.1) / (table + 0.1).sum(axis=0)
+        for _ in range(500):
+            shared = channel * p * (counts / (channel @ p))[:, None]
+            p, channel = shared.sum(axis=0) / 100, (table + shared) / (table + shared).sum(axis=0)
+        return counts @ np.log(channel @ p) + xlogy(table, channel).sum(), p
+
+    maxima = sorted(map(by_em, 0.01 + 0.97 * np.eye(3)), key=lambda found: found[0])
+    assert maxima[-1][0] > maxima[0][0] + 1
+    fit = um.solve(um.Observed(from_confusion(table, truth="columns"), counts=counts), method="ml")
+    assert_allclose(fit.p, maxima[-1][1], atol=1e-4)

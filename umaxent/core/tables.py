@@ -129,7 +129,9 @@ class Eliminated(NamedTuple):
             system = kept_positive(linear.hessian(curvature), factor, linear, curvature)
             solved = solve_linear(plus_identity(system), factor).mT
         else:
-            factor = whitened_beside_identity(factor @ cells.gram(curvature) @ factor.mT).mT @ factor
+            factor = (
+                whitened_beside_identity(factor @ cells.gram(curvature) @ factor.mT).mT @ factor
+            )
             solved = factor.mT
 
         def pull(forces: Array) -> Array:

@@ -1,17 +1,19 @@
 """Maxima of a likelihood whose channel tables are unknown too: calibrated, or learned.
 
 From a far start a table would bend to fit p, and take hundreds of steps to come back. So the search
-over p holds the tables, and frees them at each maximum that it finds. A calibrated table is held at
-its frequencies. A learned one has no counts, as in a latent class model, and is held where EM takes
-it. Permuting the states can then leave the likelihood unchanged (label switching), so the labelling
-nearest to the user's guess is chosen.
+over p holds the tables, and frees them at each maximum that it finds. Random starts with free
+tables follow only where the tables' own counts do little to hold them.
+
+A calibrated table is held at its frequencies. A learned one has no counts, as in a latent class
+model, and is held where EM takes it. Permuting the states can then leave the likelihood unchanged
+(label switching), so the labelling nearest to the user's guess is chosen.
 """
 
 from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array, join, put
+from umaxent.core.batch import Array, join, put, take
 from umaxent.core.calibrated import Recipe
 from umaxent.core.descent import MAX_ENTRIES, Optima, central, descend
 from umaxent.core.likelihood import Statistic
@@ -28,6 +30,9 @@ from umaxent.core.search import (
 )
 from umaxent.core.terms import Penalty
 
+# Within this divergence of its frequencies, a column acts almost linearly and makes no new maximum.
+# On 500 problems, most at odds with their calibration, other maxima first appeared above 0.25.
+SLIGHT = 0.1
 # Newton's steps from a rough guess can land in another labelling. After so many of EM's, which
 # are short and far cheaper, the tables are near a maximum.
 IMPUTATIONS = 8
@@ -91,9 +96,16 @@ def across_tables(
         tilts, wanted = join([(tilts, wanted), more], axis=1)
     first = np.where(np.arange(wanted.shape[1]), MODERATE, SOFT)
     optima = with_starts(problem, optima, tilts, wanted, first, 1 / first)
-    if not recipe.layout.learned:
-        return optima
-    return relabelled(problem, recipe, with_random_tables(problem, recipe, optima, seed))
+    if recipe.layout.learned:
+        return relabelled(problem, recipe, with_random_tables(problem, recipe, optima, seed))
+    # At any better maximum, no column's divergence from its frequencies exceeds `bend`.
+    shares = recipe.layout.column_sums(problem.terms[-1].function.share[:, -problem.n_cells :])
+    bend = optima.score[:, 0] / shares.min(axis=-1)
+    if len(rows := np.flatnonzero((bend > SLIGHT) | ~optima.valid[:, 0])):
+        part, best = take((problem, optima), rows)
+        found = search(part, seed, convex[rows], known=take(best, np.s_[:, 0]))
+        put(optima, rows, distinct(join([best, found], axis=1), best.x.shape[1]))
+    return optima
 
 
 def held(problem: Problem) -> Problem:
