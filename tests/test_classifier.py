@@ -102,7 +102,7 @@ def test_many_strongly_correlated_columns_converge_in_few_steps():
 @pytest.mark.parametrize("noisy", [False, True])
 def test_derivatives_match_finite_differences(noisy):
     X, y, _ = sample(30)
-    labels = Labels(np.log(FLIP[y].T) if noisy else y, np.full(30, 1 / 30), 30)
+    labels = Labels.of(FLIP if noisy else np.eye(3), y, np.ones(30))
     model = Softmax(X, labels, 3, 0.5, True)
     theta = np.random.default_rng(0).standard_normal(model.size)
     point = model.evaluate(theta)

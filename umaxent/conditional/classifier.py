@@ -12,12 +12,19 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from umaxent.conditional import evidence
-from umaxent.conditional.likelihood import softmax
+from umaxent.conditional.label_channels import (
+    LabelChannels,
+    check_penalty,
+    one_each,
+    row_weights,
+    signals_of,
+)
+from umaxent.conditional.likelihood import Labels, softmax
 from umaxent.conditional.newton import name_largest
-from umaxent.conditional.regression import Regression, Result
 from umaxent.conditional.softmax import Softmax
+from umaxent.conditional.training import Result, Training
 from umaxent.core.batch import Array
+from umaxent.estimators.model import log
 
 FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -32,6 +39,14 @@ def _scorer_request() -> MetadataRequest:
     for name in "source", "sample_weight":
         request.score.add_request(param=name, alias=True)
     return request
+
+
+def _identical_classes(seen: Array) -> list[Array]:
+    """Return the groups of classes that no label tells apart."""
+    groups: dict[bytes, list[int]] = {}
+    for index, row in enumerate(seen.astype(np.float32)):  # Single precision ignores rounding.
+        groups.setdefault(row.tobytes(), []).append(index)
+    return [np.array(group) for group in groups.values() if len(group) > 1]
 
 
 class MaxEntClassifier(ClassifierMixin, BaseEstimator):
@@ -101,35 +116,33 @@ class MaxEntClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, source: Any = None) -> Self:
         """Fit to rows `X` with labels `y`. `source[i]` is the key of row i's channel."""
-        evidence.check_penalty(self.C)
+        check_penalty(self.C)
         if not (self.tol >= 0 and self.max_iter >= 1):
             raise ValueError(f"need tol >= 0 and max_iter >= 1, not {self.tol} and {self.max_iter}")
         X, y = validate_data(self, X, y, **FORMAT)
         if y.dtype.kind in "fO":  # Other types are always labels, and the check is slow.
             check_classification_targets(y)
-        weights = evidence.row_weights(sample_weight, len(y))
-        channels = None if self.channel is None else evidence.LabelChannels(self.channel, y)
+        weights = row_weights(sample_weight, len(y))
+        channels = None if self.channel is None else LabelChannels(self.channel, y)
         if not (kept := weights > 0).all():
-            source = None if source is None else evidence.one_each("source", source, len(y))[kept]
+            source = None if source is None else one_each("source", source, len(y))[kept]
             X, y, weights = X[kept], y[kept], weights[kept]
         classes = channels.classes if channels else np.unique(y)
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes[0]}; 2 or more are needed")
         clean = channels is None and source is None
-        seen = classes.searchsorted(y) if clean else evidence.encode(y, classes, channels, source)
-        labels = evidence.weighted(seen, weights)
+        signals = classes.searchsorted(y) if clean else signals_of(y, classes, channels, source)
+        labels = Labels.of(channels.stacked if channels else np.eye(len(classes)), signals, weights)
 
         model = Softmax(X, labels, len(classes), self.C, bool(self.fit_intercept))
-        result = Regression(model, self.tol, self.max_iter).run(self.random_state)
+        result = Training(model, self.tol, self.max_iter).run(self.random_state)
         coef, intercept = model.coefficients(result.point.theta)
         if len(classes) == 2:
             coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
         self.classes_, self.coef_, self.intercept_ = classes, coef, intercept
         self.status_, self.n_iter_ = result.status, model.evaluations
-        self._channels, self._identical = (
-            channels,
-            evidence.identical_classes(seen) if labels.noisy else [],
-        )
+        self._channels = channels
+        self._identical = _identical_classes(labels.seen) if labels.noisy else []
         self._mixture = channels
         if channels and source is not None:
             shares = {key: labels.share @ (np.asarray(source) == key) for key in channels.matrices}
@@ -211,13 +224,13 @@ class MaxEntClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(model)
         channels = model._mixture if source is None else model._channels
         each = model._given(X, y, channels, source)[1]
-        weights = evidence.row_weights(sample_weight, len(each))
+        weights = row_weights(sample_weight, len(each))
         return float(weights @ np.where(weights > 0, each, 0))
 
     loglik.get_metadata_routing = _scorer_request  # type: ignore[attr-defined]
 
     def _given(self, X: Any, y: Any, channels: Any, source: Any) -> tuple[Array, Array]:
         log_p = self.predict_log_proba(X).T
-        y = evidence.one_each("y", y, log_p.shape[1])
-        seen = evidence.encode(y, self.classes_, channels, source)
-        return softmax(log_p, evidence.as_likelihoods(seen, len(log_p)))
+        y = one_each("y", y, log_p.shape[1])
+        matrix = channels.stacked if channels else np.eye(len(log_p))
+        return softmax(log_p, log(matrix).T[:, signals_of(y, self.classes_, channels, source)])

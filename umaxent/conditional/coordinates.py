@@ -191,6 +191,6 @@ def squared(X: Any) -> Any:
     return X**2
 
 
-def rounding_of(dtype: Any, centre: Array, scale: Array) -> Array:
+def rounding_of(dtype: Any, centre: Array | float, scale: Array) -> Array:
     """Return the error of rescaled columns, if the input was computed in a few operations."""
     return LAST_BITS * np.finfo(dtype).eps / np.finfo(float).eps * (1 + np.abs(centre) / scale)

@@ -42,8 +42,10 @@ class Design(NamedTuple):
     downweights: Array  # see `Grouped`
 
     @classmethod
-    def of(cls, rows: Array, n_states: int, share: Array, ridge: float, size: Array) -> "Design":
-        """Whiten the `rows` of the groups, whose entries were rounded at this typical `size`."""
+    def of(
+        cls, rows: Array, n_states: int, share: Array, ridge: float, offset: Array | float
+    ) -> "Design":
+        """Whiten the groups' `rows`, which are differences of numbers as large as `offset`."""
         X, _, scale, downweights = rescale(rows.reshape(-1, rows.shape[-1]), ridge, intercept=False)
         X, scale, each = X[:, :-1], scale[:-1], len(X) // len(rows)
         downweights = np.ones(len(X)) if downweights is None else downweights
@@ -51,7 +53,7 @@ class Design(NamedTuple):
         weight, penalty = (share * downweights).repeat(each) / each, (np.sqrt(ridge) / scale) ** 2
         gram = weighted_gram(X, weight) + np.diag(penalty)
         basis, redundant, _ = whiten(
-            X, weight, penalty, gram, scale, rounding_of(float, size, scale)
+            X, weight, penalty, gram, scale, rounding_of(float, offset, scale)
         )
         scores = basis_of((basis.T @ X.T).reshape(-1, *rows.shape[:-1]), n_states)
         return cls(scores, basis / scale[:, None], scale, redundant, share, downweights)

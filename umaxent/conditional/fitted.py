@@ -10,15 +10,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
 from scipy.special import stdtr, stdtrit
 
 from umaxent.conditional.design import Linear
-from umaxent.conditional.likelihood import Point, softmax
+from umaxent.conditional.likelihood import TIE, Point, softmax
 from umaxent.conditional.newton import Axes, name_largest
-from umaxent.conditional.search import TIE
 from umaxent.conditional.study import Maxima, Study
 from umaxent.core.batch import Array, join
-from umaxent.core.group_rows import Groups, flat
+from umaxent.core.group_rows import flat
 from umaxent.core.grouped import Grouped
 from umaxent.core.linear import ROUNDING, SINGULAR, TINY, whitener
 from umaxent.core.optimiser import Problem
@@ -98,9 +98,7 @@ class Fitted:
     def scores(self) -> Array:
         """The gradient in θ of each row's log chance, with the channels held."""
         p, q = self.point.p, self.point.q
-        if q is None:
-            q = self.model.labels.seen == np.arange(len(p))[:, None]
-        return self.model.basis.jacobian(q - p)
+        return self.model.basis.jacobian((self.model.labels.seen if q is None else q) - p)
 
     def predict(self, rows: Array) -> Array:
         """Return p(state | row), of shape (n_rows, n_states)."""
@@ -157,9 +155,8 @@ class Fitted:
         if cluster is None:
             return scores * np.bincount(study.row_of, counts * weights**2) @ scores.T + calibration
         n_clusters, n_units = cluster.max() + 1, counts.sum()
-        sums = Groups(cluster, n_clusters).total(
-            scores.take(study.row_of, axis=1) * (counts * weights)
-        )
+        members = coo_array((counts * weights, (cluster, study.row_of)))
+        sums = (members @ scores.T).T
         # The usual correction for few clusters (Cameron and Miller's CR1).
         correction = n_clusters / (n_clusters - 1) * (n_units - 1) / max(n_units - len(sums), 1)
         return correction * sums @ sums.T + calibration

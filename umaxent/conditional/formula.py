@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from umaxent.conditional import evidence, frames
+from umaxent.conditional import frames
 from umaxent.conditional.design import distinct
 from umaxent.conditional.fitted import Fitted, Sampling
+from umaxent.conditional.label_channels import LabelChannels, signals_of
 from umaxent.conditional.quantities import estimate
 from umaxent.conditional.study import Study
 from umaxent.core.batch import Array
@@ -173,7 +174,7 @@ def regress(
         raise ValueError("every row has a count or a weight of 0")
     if not kept.all():
         data, n, w = data[kept], n[kept], w[kept]
-    channels = None if channel is None else evidence.LabelChannels(channel)
+    channels = None if channel is None else LabelChannels(channel)
     states, signals = signals_in(data, response, source, channels)
     rows, spec = frames.design_of(spec, data)
 
@@ -201,7 +202,7 @@ def regress(
 
 
 def signals_in(
-    data: pd.DataFrame, response: str, source: Any, channels: evidence.LabelChannels | None
+    data: pd.DataFrame, response: str, source: Any, channels: LabelChannels | None
 ) -> tuple[pd.Index, Array]:
     """Return the states, and each row's signal as a row of the stacked channels."""
     labels = frames.column(data, response, "the formula's left side")
@@ -219,7 +220,10 @@ def signals_in(
             "category. For a table of totals, give a row for each category, and counts="
         )
     keys = sources[0].to_numpy()[example] if sources else None
-    signals = evidence.signals_of(np.array(labels.tolist()), states, channels, keys)
+    values = np.array(labels.tolist())
+    if channels:
+        channels.allow_numbers(values)
+    signals = signals_of(values, states, channels, keys)
     return pd.Index(states, name="state"), signals[kind]
 
 

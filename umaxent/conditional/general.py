@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from umaxent.conditional import evidence
 from umaxent.conditional.fitted import Fitted
+from umaxent.conditional.label_channels import (
+    LabelChannels,
+    check_penalty,
+    one_each,
+    row_weights,
+    signals_of,
+)
 from umaxent.conditional.likelihood import ALL, softmax
 from umaxent.conditional.newton import MAX_STEPS
 from umaxent.conditional.quantities import estimate
@@ -169,18 +175,20 @@ def conditional_maxent(
     """
     features = _checked(features)
     n_rows, n_classes, n_features = features.shape
-    evidence.check_penalty(C)
-    channels = None if channel is None else evidence.LabelChannels(channel)
+    check_penalty(C)
+    channels = None if channel is None else LabelChannels(channel)
     if channels and len(channels.classes) != n_classes:
         raise ValueError(
             f"channel has {len(channels.classes)} columns, but features has {n_classes} classes"
         )
-    labels = evidence.one_each("labels", labels, n_rows)
-    signals = evidence.signals_of(labels, np.arange(n_classes), channels, source)
-    counts, gaps = evidence.row_weights(sample_weight, n_rows), _gaps(features)
+    labels = one_each("labels", labels, n_rows)
+    if channels:
+        channels.allow_numbers(labels)
+    signals = signals_of(labels, np.arange(n_classes), channels, source)
+    counts, gaps = row_weights(sample_weight, n_rows), _gaps(features)
     kept, size = ALL if counts.all() else counts > 0, np.abs(features).mean(axis=(0, 1))
     data = gaps[kept], signals[kept], counts[kept], channels, n_classes
-    study = Study.of(*data, calibration=calibration, C=C, size=size)
+    study = Study.of(*data, calibration=calibration, C=C, offset=size)
     fitted = Fitted(study, study.solve(checks.seed_of(rng), checks.whole("max_iter", max_iter, 1)))
 
     (weights, *others), covariance, errors = fitted.weights

@@ -6,17 +6,19 @@ Classes are the first axis in this package, since NumPy reduces a short last axi
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from umaxent.core.batch import Array
 from umaxent.core.grouped import Basis
+from umaxent.estimators.model import log
 
 ALL = slice(None)
 # In nats. It leaves weights within 1e-4 of a standard error, and is well above rounding.
 NO_GAIN = 1e-9
+# Optima whose mean losses differ by less than this are equally good.
+TIE = 1e-7
 # A row with a smaller share than this would ask for gains that are lost in rounding.
 LIGHTEST = 1e-8
 # This many numbers fit in the processor's cache.
@@ -28,7 +30,7 @@ MODERATE = 300
 class Labels(NamedTuple):
     """What was seen of each row's class.
 
-    `seen` holds the class itself, of shape (n,), or log P(label | class), of shape (classes, n).
+    `seen`, of shape (classes, n), is true at the class itself, or holds log P(label | class).
     `share` is each row's weight, summing to 1, and `total` is the sum of the user's weights.
     """
 
@@ -36,9 +38,16 @@ class Labels(NamedTuple):
     share: Array
     total: float
 
+    @classmethod
+    def of(cls, matrix: Array, signals: Array, weights: Array) -> "Labels":
+        """Take rows of a channel. They are clean if each could come from only one class."""
+        several = np.count_nonzero(matrix, axis=1) > 1
+        table = log(matrix) if several.any() and several[signals].any() else matrix > 0
+        return cls(table.T.take(signals, axis=1), weights / weights.sum(), weights.sum())
+
     @property
     def noisy(self) -> bool:
-        return self.seen.ndim == 2
+        return self.seen.dtype != bool
 
     def mean_loss(self, nats: float) -> float:
         """Return the change in the mean loss when the lightest row gains this many nats."""
@@ -55,17 +64,17 @@ class Point(NamedTuple):
     q: Array | None
 
 
-def softmax(scores: Array, log_prior: Array | float = 0.0) -> tuple[Array, Array]:
+def softmax(scores: Array, log_prior: Array | None = None) -> tuple[Array, Array]:
     """Normalise along the first axis; return p and the log of the normaliser."""
-    p = scores + log_prior
-    top = np.maximum.reduce(p)
-    shifted = np.abs(top).max(initial=0) > MODERATE
-    if shifted:
-        p -= top
-    np.exp(p, out=p)
+    if log_prior is not None or max(scores.max(), -scores.min()) > MODERATE:
+        scores = scores if log_prior is None else scores + log_prior
+        top = np.maximum.reduce(scores)
+        p = np.exp(scores - top)
+    else:
+        top, p = 0.0, np.exp(scores)
     total = np.add.reduce(p)
     p /= total
-    return p, np.log(total) + top if shifted else np.log(total)
+    return p, top + np.log(total)
 
 
 def label_loss(
@@ -73,13 +82,10 @@ def label_loss(
 ) -> tuple[float, Array, Array, Array | None]:
     """Return the weighted loss, its gradient in the scores, p, and q if the labels are noisy."""
     p, loss = softmax(scores)
-    if seen.ndim == 2:
-        q, log_joint = softmax(scores, seen)
-        return share @ (loss - log_joint), (p - q) * share, p, q
-    where = seen * len(seen) + np.arange(len(seen))  # One flat index is far faster than a pair.
-    residual = np.multiply(p, share, order="C")
-    residual.ravel()[where] -= share
-    return share @ (loss - scores.take(where)), residual, p, None
+    if seen.dtype == bool:
+        return share @ (loss - np.add.reduce(scores * seen)), (p - seen) * share, p, None
+    q, log_joint = softmax(scores, seen)
+    return share @ (loss - log_joint), (p - q) * share, p, q
 
 
 class Model(ABC):
@@ -107,21 +113,23 @@ class Model(ABC):
     def basis_at(self, rows: slice) -> Basis:
         """Return the derivatives of these rows' scores."""
 
-    def covariance(self, p: Array, rows: slice = ALL) -> Array:
-        """Return the covariance under p of the scores' derivatives, summed over rows by share."""
-        total = np.zeros((self.size, self.size))
-        for part in self.parts(rows):
-            some = p[None, :, part]
-            total += self.basis_at(part).hessian(some, some * self.labels.share[part], [])[0]
-        return total
+    def covariances(self, p: Array, rows: slice) -> Array:
+        """Return the covariance of the scores' derivatives under each p of a stack.
 
-    def parts(self, rows: slice) -> Iterator[slice]:
-        """Split some rows into parts that fit in the cache, unless the Hessian itself is larger."""
-        first, last, step = rows.indices(len(self.labels.share))
+        It is summed over the rows by share, in parts that fit in the cache if the sum itself does.
+        """
+        first, last, step = rows.indices(p.shape[-1])
         length = step * max(CHUNK // (2 * self.size + 1), 4 * self.size)
-        return (slice(start, start + length, step) for start in range(first, last, length))
+        total = np.zeros((len(p), self.size, self.size))
+        for start in range(first, last, length):
+            part = slice(start, start + length, step)
+            some = p[..., part]
+            total += self.basis_at(part).hessian(some, some * self.labels.share[part], [])
+        return total
 
     def hessians(self, point: Point, rows: slice = ALL) -> tuple[Array, Array]:
         """Return the Hessian, and what it would be if the labels were clean."""
-        clean = self.covariance(point.p, rows) + self.penalty()
-        return clean if point.q is None else clean - self.covariance(point.q, rows), clean
+        stack = point.p[None] if point.q is None else np.stack([point.p, point.q])
+        clean, *posterior = self.covariances(stack, rows)
+        clean += self.penalty()
+        return clean - sum(posterior), clean

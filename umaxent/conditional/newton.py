@@ -71,12 +71,13 @@ class Axes(NamedTuple):
     def of(
         cls, model: Model, point: Point, hessian: Array, clean: Array, rows: slice = ALL
     ) -> "Axes":
-        """Sort the axes. If only some `rows` gave the Hessians, more may seem flat than are."""
+        """Sort the axes. From only some `rows`, every axis is doubted, and more may seem flat."""
         values, vectors = np.linalg.eigh(hessian)
         flat = values < (SINGULAR if point.q is None else FLAT_NOISY)
         # Only vanishing probabilities move along these. A channel can hide an axis too, but along
         # that the others would move as well.
         faint = np.vecdot(vectors.T, vectors.T @ clean) < np.sqrt(SINGULAR)
+        faint |= rows != ALL
         if (doubtful := faint & ~flat).any():
             step = vectors[:, doubtful] @ (point.gradient @ vectors[:, doubtful] / values[doubtful])
             change, p = model.scores(step, rows), point.p[:, rows]

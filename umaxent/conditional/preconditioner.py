@@ -34,10 +34,10 @@ def preconditioner(model: Softmax, point: Point) -> Preconditioner:
     curvature = (curvature + FLOOR * curvature.mean() + FLOOR**2) * model.labels.share
     damping = DAMPING * float(np.linalg.norm(point.gradient)) + FLOOR**2
     solve = (_blocks if model.whitened else _diagonals)(model, curvature, damping)
+    back = model.contrasts * (1 - 1 / len(p))
 
     def apply(gradient: Array) -> Array:
-        by_class = gradient.reshape(-1, len(p) - 1) @ model.contrasts.T
-        return (solve(by_class) @ model.contrasts).ravel() * (1 - 1 / len(p))
+        return (solve(gradient.reshape(-1, len(p) - 1) @ model.contrasts.T) @ back).ravel()
 
     return apply
 
@@ -48,7 +48,8 @@ def _blocks(model: Softmax, curvature: Array, damping: float) -> Preconditioner:
     importance = curvature.sum(axis=0) * (1 + model.leverage)
     wanted = max(ROWS_PER_COLUMN * (rank + 30), 3 * len(importance) / rank)
     chance = np.minimum(importance * (wanted / importance.sum()), 1)
-    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance)), prepend=0))
+    running = np.cumsum(chance)
+    rows = running.searchsorted(np.arange(0.5, running[-1]))
     z = (model.X[rows] @ model.basis).astype(np.float32)
     roots = np.sqrt(curvature[:, rows] / chance[rows]).astype(np.float32)
     inverses = np.empty((len(roots), rank, rank))
@@ -63,8 +64,11 @@ def _blocks(model: Softmax, curvature: Array, damping: float) -> Preconditioner:
 def _diagonals(model: Softmax, curvature: Array, damping: float) -> Preconditioner:
     """Invert the Hessian's diagonal, after centring the columns by each class's curvature."""
     unit = model.basis.diagonal()[:, None]
-    first = unit * (model.X.T @ curvature.T)
-    second = unit**2 * (squared(model.X).T @ curvature.T + model.ridge[:, None])
+    X, weights = model.X.astype(np.float32), curvature.T.astype(np.float32, order="C")
+    first, second = (
+        unit * (X.T @ weights),
+        unit**2 * (squared(X).T @ weights + model.ridge[:, None]),
+    )
     mean = first * (unit[-1] / (second[-1] + FLOOR**2))
     mean[-1] = 0
     inverse = 1 / (np.maximum(second - mean**2 * second[-1], JITTER * second) + damping)

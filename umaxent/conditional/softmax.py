@@ -72,6 +72,7 @@ class Softmax(Model):
         else:
             norm = np.sqrt(self.weight @ squared(self.X) / n_classes + self.ridge)
             self.basis = self.to_columns = sparse.diags_array(1 / np.where(norm > 0, norm, np.inf))
+            self.column_penalty = sparse.diags_array(self.basis.diagonal() ** 2 * self.ridge)
             self.whitened, self.size = False, (n_classes - 1) * len(norm)
 
     def _largest_are_collinear(self) -> bool:
@@ -116,7 +117,7 @@ class Softmax(Model):
         n_classes = len(self.contrasts)
         if self.labels.noisy or not self.whitened:
             return np.zeros(self.size)
-        members = (self.labels.seen == np.arange(n_classes)[:, None]) * self.weight
+        members = self.labels.seen * self.weight
         sums, prior = members @ self.X @ self.basis, members.sum(axis=1)
         mean = sums.sum(axis=0) / prior.sum()
         gaps = sums / prior[:, None] - mean
@@ -155,10 +156,8 @@ class Softmax(Model):
         self.evaluations += 1
         seen, share, _ = self.labels
         matrix = theta.reshape(-1, len(self.relative))
-        penalised = self.to_columns @ matrix
-        pull = self.ridge[:, None] * penalised
-        weights = self.basis @ matrix @ self.relative.T
-        value, gradient = np.vdot(pull, penalised) / 2, np.zeros_like(weights)
+        pull, weights = self.column_penalty @ matrix, self.basis @ (matrix @ self.relative.T)
+        value, gradient = np.vdot(pull, matrix) / 2, 0
         p = np.empty((len(self.contrasts), len(share)))
         q = np.empty_like(p) if self.labels.noisy else None
         for rows in self.chunks:
@@ -170,7 +169,7 @@ class Softmax(Model):
                 q[:, rows] = posterior
             value += loss
             gradient += X.T @ residual[1:].T
-        gradient = self.basis.T @ (gradient @ self.relative) + self.to_columns.T @ pull
+        gradient = self.basis.T @ (gradient @ self.relative) + pull
         return Point(value, gradient.ravel(), theta, p, q)
 
     def basis_at(self, rows: slice) -> Covariates:
@@ -180,12 +179,12 @@ class Softmax(Model):
         same = np.eye(len(self.relative))[:, None]
         return (self.column_penalty[:, None, :, None] * same).reshape(self.size, self.size)
 
-    def covariance(self, p: Array, rows: slice = ALL) -> Array:
+    def covariances(self, p: Array, rows: slice) -> Array:
         """Change from the weights of each class but the first to the contrasts."""
-        shape = (len(self.relative), self.basis.shape[1]) * 2
-        total = super().covariance(p, rows).reshape(shape).transpose(1, 3, 0, 2)
+        shape = len(p), *(len(self.relative), self.basis.shape[1]) * 2
+        total = super().covariances(p, rows).reshape(shape).transpose(0, 2, 4, 1, 3)
         total = self.relative.T @ total @ self.relative
-        return total.transpose(0, 2, 1, 3).reshape(self.size, self.size)
+        return total.transpose(0, 1, 3, 2, 4).reshape(len(p), self.size, self.size)
 
 
 @cache

@@ -13,7 +13,7 @@ import numpy as np
 
 from umaxent.conditional import newton
 from umaxent.conditional.design import Design, Linear, distinct
-from umaxent.conditional.evidence import LabelChannels
+from umaxent.conditional.label_channels import LabelChannels
 from umaxent.conditional.likelihood import LIGHTEST, NO_GAIN, Labels
 from umaxent.core.batch import Array, join
 from umaxent.core.calibrated import Recipe
@@ -26,7 +26,6 @@ from umaxent.core.tables import flatten
 from umaxent.core.terms import Curvature, Penalty
 from umaxent.data.table import check_entry_count
 from umaxent.estimators.likelihood import maximise, penalised
-from umaxent.estimators.model import log
 from umaxent.estimators.posing import Posed, add_tables
 
 # The Hessian is dense and is factored at every step.
@@ -93,9 +92,9 @@ class Study:
         *,
         calibration: bool,
         C: float = np.inf,
-        size: Array | None = None,
+        offset: Array | float = 0.0,
     ) -> "Study":
-        """Collapse units with positive `counts`. See `Design` for `rows` and their `size`."""
+        """Collapse units with positive `counts`. See `Design` for `rows` and `offset`."""
         if not isinstance(calibration, bool | np.bool_):
             raise ValueError(f"calibration must be True or False, not {calibration!r}")
         channels, total = channels or LabelChannels(np.eye(n_states)), counts.sum()
@@ -106,16 +105,17 @@ class Study:
                 f"{MAX_WEIGHTS:,}). For softmax regression, use MaxEntClassifier"
             )
         example, group = distinct(rows.reshape(len(rows), -1).T, len(rows))
-        rows = rows if len(example) == len(rows) else rows[example]
-        first, row_of = distinct([group, signals], len(group))
+        first = row_of = group
+        if len(example) < len(rows):
+            rows, (first, row_of) = rows[example], distinct([group, signals], len(group))
         parts = tuple(channels.channels.values())
         recipe = None
         if calibration and any(part.calibrated for part in parts):
             recipe = Recipe.of(parts, large=False)
             entries = (recipe.layout.n_cells + n_weights) * n_states * len(first)
             check_entry_count("fitting the calibrated channel", entries, "Pass calibration=False")
-        ridge, size = 1 / (C * total), np.abs(rows).mean(axis=0) if size is None else size
-        design = Design.of(rows, n_states, np.bincount(group, counts) / total, ridge, size)
+        ridge = 1 / (C * total)
+        design = Design.of(rows, n_states, np.bincount(group, counts) / total, ridge, offset)
         summed = np.bincount(row_of, counts)
         return cls(
             design, group[first], signals[first], summed, channels.stacked, recipe, ridge, row_of
@@ -171,11 +171,10 @@ class Study:
 
     def model(self, matrix: Array) -> Linear:
         """Return the objective as a function of θ alone, for these channels."""
-        basis, to_user, total = self.design.basis, self.design.to_user, self.counts.sum()
+        basis = self.design.basis
         basis = with_entries(basis, Groups(self.group, basis.shape[-1]).gather(basis[0]))
-        seen = (log(matrix).T if self.noisy else matrix.argmax(axis=1)).take(self.signal, axis=-1)
-        root = np.sqrt(self.ridge) * to_user
-        return Linear(basis, Labels(seen, self.counts / total, total), root.T @ root)
+        root = np.sqrt(self.ridge) * self.design.to_user
+        return Linear(basis, Labels.of(matrix, self.signal, self.counts), root.T @ root)
 
     def solve(self, seed: int, max_steps: int = newton.MAX_STEPS) -> Maxima:
         """Search for the maxima; or for clean signals, minimise the convex dual."""

@@ -1,33 +1,30 @@
-"""How a softmax regression is fitted: which iteration runs, and how its end is checked."""
+"""How the classifier is fitted: which iteration runs, from where, and how its end is checked."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from umaxent.conditional import newton
-from umaxent.conditional.likelihood import ALL, NO_GAIN, Point
+from umaxent.conditional.likelihood import ALL, NO_GAIN, TIE, Point
 from umaxent.conditional.preconditioner import preconditioner
-from umaxent.conditional.search import search
 from umaxent.conditional.softmax import MAX_HESSIAN, Softmax
 from umaxent.core.batch import Array
 from umaxent.core.linear import SINGULAR
 from umaxent.core.quasi_newton import Preconditioner, minimise
 
-# Up to this many multiplications for a Hessian, a Newton step costs little more than any other.
+# Up to this many multiplications, a step or a start costs little more than Python's overhead.
 CHEAP = 1e6
-# Up to this many for a gradient, L-BFGS reaches full precision in a millisecond, and always does.
-SMALL = 5e5
-# The preconditioner is rebuilt after this many steps.
-REFRESH = 5
-# Remembering more steps than this saves no time, and on sparse data outweighs the input.
-MEMORY = 6
+# L-BFGS rebuilds its preconditioner after so many steps, and remembers so many. More saves no time.
+REFRESH, MEMORY = 5, 6
 # About as many steps as cost the same as whitening, where it is not done at once.
 STEPS_BEFORE_WHITENING = 100
-# A mean probability below this is a class whose intercept is on its way to −∞.
-VANISHED = 1e-7
 # Within this many nats a finite optimum has settled to 0.05 of a standard error, while the
 # probabilities that an infinite one sends to 0 are still about this large.
 LOOSE_TOLERANCE = 1e-3
+# The fewest and the most starts for noisy labels, while all of them end at one optimum.
+STARTS = 3, 12
+# The typical score of a random start. Rival optima are mostly steep, and are missed from near 0.
+SPREAD = 3.0
 
 
 class Result(NamedTuple):
@@ -38,45 +35,52 @@ class Result(NamedTuple):
     direction: Array
 
 
-class Regression:
+class Training(NamedTuple):
     """One fit: by Newton's method if that is cheap, and otherwise by L-BFGS."""
 
-    def __init__(self, model: Softmax, tolerance: float, max_steps: int) -> None:
-        self.model, self.max_steps = model, max_steps
-        self.tolerance = tolerance
+    model: Softmax
+    tolerance: float
+    max_steps: int
 
     @property
     def has_hessian(self) -> bool:
-        """Whether a Hessian may be formed."""
         return self.model.whitened and self.model.size <= MAX_HESSIAN
-
-    @property
-    def cheap(self) -> bool:
-        return (
-            self.has_hessian and len(self.model.labels.share) * (self.model.size + 10) ** 2 <= CHEAP
-        )
 
     def descend(
         self, theta: Array, nats: float | None = None, steps: float = np.inf
     ) -> tuple[Point, bool]:
         """Descend to the fit's tolerance, or until there are fewer than `nats` to gain."""
-        if self.cheap:
-            exact = self.model.outliers or not self.model.penalised
-            return newton.descend(self.model, theta, relative=0 if exact else self.tolerance)
+        model, relative = self.model, 0.0 if nats or self.model.outliers else self.tolerance
+        if self.has_hessian and len(model.labels.share) * (model.size + 10) ** 2 <= CHEAP:
+            return newton.descend(model, theta, relative=relative * model.penalised)
 
         def refresh(step: int, point: Point) -> Preconditioner | None:
-            return None if step % REFRESH else preconditioner(self.model, point)
+            return None if step % REFRESH else preconditioner(model, point)
 
-        small = self.model.X.size * len(self.model.contrasts) <= SMALL
         return minimise(
-            self.model.evaluate,
+            model.evaluate,
             theta,
             refresh,
-            tolerance=self.model.labels.mean_loss(nats or NO_GAIN),
-            relative=0.0 if nats or small else self.tolerance,
+            tolerance=model.labels.mean_loss(nats or NO_GAIN),
+            relative=relative * (model.X.size * len(model.contrasts) > CHEAP),
             max_iterations=int(min(steps, self.max_steps)),
             memory=MEMORY,
         )
+
+    def best_start(self, seed: Any) -> Array:
+        """Descend from 0 and from random points, and from three times as many if they disagree."""
+        rng, size = np.random.default_rng(seed), self.model.size
+        planned = int(np.clip(2 * CHEAP / (len(self.model.labels.share) * size), *STARTS))
+        starts = rng.standard_normal((3 * planned, size)) * SPREAD / np.sqrt(size)
+        starts[0], ends, values = 0, [], []
+        for start in starts:
+            end = self.descend(start)[0]
+            ends.append(end.theta)
+            values.append(end.value)
+            if len(values) >= planned and np.ptp(values) < TIE:
+                break
+        # Among ties the earliest start wins, so that rounding does not choose.
+        return ends[np.argmax(np.array(values) < np.nanmin(values) + TIE)]
 
     def run(self, seed: Any) -> Result:
         model, labels = self.model, self.model.labels
@@ -89,8 +93,8 @@ class Regression:
             if not converged:
                 model.whiten()
             start = point.theta if converged else model.start()
-        if labels.noisy:
-            start = search(model, self.descend, seed)[0][0]
+        if labels.noisy and model.size:
+            start = self.best_start(seed)
         if model.collinear and not model.whitened:
             return Result(self.descend(start)[0], "not converged", start)
         if not model.penalised and not self.has_hessian:
@@ -100,19 +104,19 @@ class Regression:
             # An outlier's curvature changes faster than L-BFGS can follow.
             if self.has_hessian and (model.outliers or not converged):
                 point, converged = newton.descend(model, point.theta)
-            status = "vanished" if (point.p @ labels.share).min() < VANISHED else "ok"
+            # A class whose removal would cost nothing has an intercept on its way to −∞.
+            status = "vanished" if (point.p @ labels.share).min() < TIE else "ok"
             return Result(point, status if converged else "not converged", point.theta)
         if self.separates_all(point):
             return Result(point, "separated", point.theta)
-        if not self.cheap:
-            some = slice(None, None, max(1, len(labels.share) // (5 * model.size + 1000)))
-            if not model.outliers and self.checked(point, converged, some).status == "ok":
-                return Result(point, "ok", point.theta)
-            point, converged = newton.descend(model, point.theta)
-        return self.checked(point, converged)
+        # If some rows alone determine every weight, then all of them do.
+        some = slice(None, None, max(1, len(labels.share) // (5 * model.size + 1000)))
+        if not model.outliers and (result := self.checked(point, converged, some)).status == "ok":
+            return result
+        return self.checked(*newton.descend(model, point.theta))
 
     def checked(self, point: Point, converged: bool, rows: slice = ALL) -> Result:
-        """Judge a point by its Hessian. With only some `rows`, only "ok" holds for all of them."""
+        """Judge a point by the Hessian of these rows."""
         axes = newton.Axes.of(self.model, point, *self.model.hessians(point, rows), rows)
         growing = axes.endless @ (point.theta @ axes.endless)
         return Result(point, axes.status(converged), growing if growing.any() else axes.flat.sum(1))

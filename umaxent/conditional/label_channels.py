@@ -1,4 +1,4 @@
-"""From users' labels, channels and weights to what the likelihood needs."""
+"""Match users' labels to the rows of their channels, and check what comes with each row."""
 
 import re
 from collections.abc import Mapping
@@ -10,12 +10,10 @@ import numpy as np
 
 from umaxent.channels import Channel, as_channel
 from umaxent.channels.algebra import combined
-from umaxent.conditional.likelihood import Labels
 from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.labels import explicit, find, numbered, positions
 from umaxent.data.table import reordered
-from umaxent.estimators.model import log
 
 RANKS = "(scikit-learn's ensembles and cross_val_predict replace labels by their ranks.)"
 NAME = "To name its rows, pass the channel as a DataFrame: labels as index, classes as columns"
@@ -119,9 +117,9 @@ class LabelChannels:
         rows = range(max(map(len, self.matrices.values())))
         return {min(possible), max(possible)} <= set(seen) <= set(rows)
 
-    def number_rows(self) -> None:
-        """Let labels be row numbers, in any channel whose rows are named by words."""
-        for source, rows in self.rows.items():
+    def allow_numbers(self, labels: Array) -> None:
+        """Let numeric labels be row numbers, in any channel whose rows are named by words."""
+        for source, rows in self.rows.items() if labels.dtype.kind in "biuf" else ():
             if all(isinstance(name, str) for name in rows) and not numbered(rows):
                 self.rows[source] = list(range(len(rows)))
 
@@ -133,10 +131,6 @@ class LabelChannels:
             matrix[find(self.rows[source], names)] += share * self.matrices[source]
         mixed.rows, mixed.channels = {None: names}, {None: Channel(matrix)}
         return mixed
-
-    def log_likelihoods(self, labels: Array, source: Any) -> Array:
-        """Return log P(label | class), of shape (classes, rows)."""
-        return log(self.stacked).T[:, self.signals(labels, source)]
 
     def signals(self, labels: Array, source: Any) -> Array:
         """Return each label's row of `stacked`."""
@@ -207,27 +201,13 @@ def locate(labels: Array, names: list[Any], what: str) -> Array:
     return found[np.searchsorted(seen, labels)]
 
 
-def encode(labels: Array, classes: Array, channels: LabelChannels | None, source: Any) -> Array:
-    """Return each label's class, or with channels its log-likelihoods, as in `Labels.seen`."""
+def signals_of(labels: Array, classes: Array, channels: LabelChannels | None, source: Any) -> Array:
+    """Return each label's row of the stacked channels; with none, its class."""
     if channels:
-        return channels.log_likelihoods(labels, source)
+        return channels.signals(labels, source)
     if source is not None:
         raise ValueError("source= chooses among channels, but no channel is given")
     return locate(labels, classes.tolist(), "a class")
-
-
-def signals_of(labels: Array, classes: Array, channels: LabelChannels | None, source: Any) -> Array:
-    """Return each label's row of the stacked channels; with none, its class."""
-    if not channels:
-        return encode(labels, classes, None, source)
-    if labels.dtype.kind in "biuf":
-        channels.number_rows()
-    return channels.signals(labels, source)
-
-
-def as_likelihoods(seen: Array, n_classes: int) -> Array:
-    """Return log P(label | class), of shape (classes, rows), for clean labels too."""
-    return seen if seen.ndim == 2 else np.where(np.arange(n_classes)[:, None] == seen, 0.0, -np.inf)
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Array:
@@ -243,18 +223,3 @@ def row_weights(sample_weight: Any, n_rows: int) -> Array:
 def check_penalty(C: Any) -> None:
     if not isinstance(C, int | float | np.integer | np.floating) or not C > 0:
         raise ValueError(f"C must be a positive number, or np.inf for no penalty, not {C!r}")
-
-
-def weighted(seen: Array, weights: Array) -> Labels:
-    """Join labels to positive weights. Labels that each name one class for certain are clean."""
-    if seen.ndim == 2 and np.count_nonzero(seen == 0) == np.isfinite(seen).sum() == len(weights):
-        seen = seen.argmax(axis=0)
-    return Labels(seen, weights / weights.sum(), weights.sum())
-
-
-def identical_classes(seen: Array) -> list[Array]:
-    """Return the groups of classes that no label tells apart."""
-    groups: dict[bytes, list[int]] = {}
-    for index, row in enumerate(seen.astype(np.float32)):  # Single precision ignores rounding.
-        groups.setdefault(row.tobytes(), []).append(index)
-    return [np.array(group) for group in groups.values() if len(group) > 1]
