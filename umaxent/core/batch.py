@@ -28,7 +28,8 @@ def take(batch: T, rows: Any) -> T:
         if batch.ndim == 3 and not isinstance(rows, tuple) and is_common(batch):
             shape = np.arange(len(batch))[rows].shape + batch.shape[1:]
             return cast(T, np.broadcast_to(batch[0], shape))
-        return batch[rows]
+        by_number = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+        return batch.take(rows, axis=0) if by_number and batch.flags.c_contiguous else batch[rows]
     if isinstance(batch, tuple):
         return tuple.__new__(type(batch), [take(part, rows) for part in batch])
     return batch

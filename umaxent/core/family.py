@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.linear import ROUNDING, solve_downhill, solve_linear
+from umaxent.core.linear import ROUNDING, is_definite, solve_downhill, solve_linear
 
 # Each data term's derivative, and its Hessian in its signals.
 Curvatures = Sequence[tuple[Any, Any]]
@@ -157,7 +157,7 @@ class LogLinear(NamedTuple):
         self, x: Array, bend: Array, curvatures: Curvatures, forces: Array, damping: Array
     ) -> Array:
         diagonal = x * bend + LEAST_MASS * np.abs(bend)
-        if damping.any():
+        if np.count_nonzero(damping):
             diagonal += damping[:, None] * (x + EVEN_MASS / x.shape[-1])
         chart = self.basis.chart(x, whitened=True)
         slopes = chart.slopes(forces)
@@ -166,10 +166,13 @@ class LogLinear(NamedTuple):
             if converged:
                 return chart.tilts(steps)
         hessian = chart.hessian(diagonal, curvatures)
-        np.einsum("nii->ni", hessian)[...] += self.basis.unused
+        if np.count_nonzero(self.basis.unused):
+            np.einsum("nii->ni", hessian)[...] += self.basis.unused
         steps = solve_linear(hessian, slopes.mT).mT
         # The data terms are convex, so only a negative diagonal can make the Hessian indefinite.
-        doubtful = np.flatnonzero(np.minimum.reduce(diagonal, axis=-1) < 0)
+        (doubtful,) = np.logical_or.reduce(diagonal < 0, axis=-1).nonzero()
+        if len(doubtful) > hessian.shape[-1]:  # Then to test them costs less than to solve them.
+            doubtful = doubtful[~is_definite(hessian[doubtful])]
         if len(doubtful):
             steps[doubtful] = solve_downhill(hessian[doubtful], slopes[doubtful])
         return chart.tilts(steps)
@@ -200,7 +203,7 @@ class Basis(NamedTuple):
 
     def chart(self, p: Array, whitened: bool = False) -> Chart:
         centred = centre_rows(self.rows, p)
-        if whitened and len(faint := np.flatnonzero(p.min(axis=-1) < FAINT / p.shape[-1])):
+        if whitened and len(faint := (p < FAINT / p.shape[-1]).any(axis=-1).nonzero()[0]):
             centred[faint] = whiten(centred[faint], p[faint])
         return Chart(centred, centred * p[:, None])
 

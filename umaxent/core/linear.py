@@ -41,6 +41,18 @@ def solve_downhill(hessian: Array, slopes: Array, least: float = TINY) -> Array:
     return (slopes @ axes / sizes[..., None, :]) @ axes.mT
 
 
+def is_definite(matrices: Array) -> Array:
+    """Say which symmetric matrices (n, k, k) have only positive pivots.
+
+    NumPy's Cholesky factorisation raises an error for the whole batch if one matrix fails.
+    """
+    rest = matrices.transpose(1, 2, 0).copy()
+    with np.errstate(all="ignore"):
+        for j in range(len(rest) - 1):
+            rest[j + 1 :, j + 1 :] -= (rest[j + 1 :, j] / rest[j, j])[:, None] * rest[j, j + 1 :]
+    return (rest.diagonal() > 0).all(axis=-1)
+
+
 def principal_axes(covariance: Array) -> tuple[Array, Array]:
     """Return sizes, and columns for which `axes.mT @ covariance @ axes` is diag(sizes).
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from umaxent.core.batch import Array, put, take
+from umaxent.core.batch import Array, join, put, take
 from umaxent.core.linear import ROUNDING
 from umaxent.core.progress import tick
 
@@ -25,7 +25,7 @@ TRUSTED = 0.1
 # Damping shrinks by the first factor after an accepted step, and grows by the second otherwise.
 EASE, BRAKE = 0.2, 4.0
 # An accepted step with less damping than this ends the damping.
-LEAST_DAMPING = 0.05
+LEAST_DAMPING = 0.25
 
 
 class Objective(Protocol[P]):
@@ -56,8 +56,7 @@ def minimise(
     """
     size = len(point.value)
     active, damping, previous = np.arange(size), np.zeros(size), np.full(size, np.inf)
-    result: P | None = None
-    converged = np.zeros(size, dtype=bool)
+    ends: list[tuple[Array, P, Array]] = []
     budget = np.full(size, max_steps)
     soonest, damped = budget.min(initial=1 << 30), False
     # A wild trial may overflow. Its value is then not finite, and it is refused.
@@ -73,7 +72,7 @@ def minimise(
                 still = (length < CONVERGED) | ((length < STALLED) & (np.abs(rise) <= noise))
                 trusted = (length < np.minimum(0.5 * previous, TRUSTED)) & (rise < np.inf)
                 accepted = (rise <= noise) | trusted | still
-                if len(refused := np.flatnonzero(~accepted)):
+                if len(refused := (~accepted).nonzero()[0]):
                     if hasattr(point, "taught_by"):
                         point = point.taught_by(trial)
                     put(trial, refused, take(point, refused))
@@ -88,16 +87,15 @@ def minimise(
             done = final & still
             if step < soonest and not done.any() and size:
                 continue
-            converged[active] = done
-            done |= step >= budget
-            if done.all():
+            over = done | (step >= budget)
+            if over.all():
                 break
-            result = take(point, active) if result is None else result
-            put(result, active[done], take(point, done))
-            objective, point, active, damping, previous, budget = take(
-                (objective, point, active, damping, previous, budget), np.flatnonzero(~done)
-            )
-    if result is None:
-        return point, converged
-    put(result, active, point)
-    return result, converged
+            if over.any():
+                ends.append(take((active, point, done), over.nonzero()[0]))
+                objective, point, active, damping, previous, budget = take(
+                    (objective, point, active, damping, previous, budget), (~over).nonzero()[0]
+                )
+    if not ends:
+        return point, done
+    order, point, done = join([*ends, (active, point, done)])
+    return take((point, done), order.argsort())

@@ -142,10 +142,8 @@ class Problem(NamedTuple):
 
     def violation(self, point: Point) -> Array:
         """Return the worst violation of a constraint. Up to 1, they are met."""
-        state, parts = (
-            point.state,
-            zip(self.terms, point.signals, point.state.estimates, strict=True),
-        )
+        state = point.state
+        parts = zip(self.terms, point.signals, state.estimates, strict=True)
         return reduce(np.maximum, [term.violation(q, state.penalty, y) for term, q, y in parts])
 
     def accuracy(self, point: Point) -> Array:
@@ -157,7 +155,7 @@ class Problem(NamedTuple):
         Those are the entropy's and the barrier's diagonal, and each term's slope and curvature.
         """
         x, state, weight = point.x, point.state, self.weight(point.state)[:, None]
-        bend = np.zeros_like(x)
+        bend = np.zeros(x.shape)
         bend[:, : x.shape[-1] - self.n_cells] = weight
         gradient = bend * point.tilt
         predicted, slopes, curvatures = gradient.copy(), [], []
@@ -185,7 +183,7 @@ class Problem(NamedTuple):
             # A log-linear family is curved in p, which adds the Lagrangian's gradient.
             extra = family.centre(predicted, x)
             extra[:, curved:] = 0
-            if damping.any():
+            if np.count_nonzero(damping):
                 unit = damping * self.weight(state)
                 extra -= np.minimum(damping, 1)[:, None] * np.minimum(extra, 0)
             bend = plain + extra
@@ -214,9 +212,8 @@ class Problem(NamedTuple):
                 )
         state = state._replace(multipliers=tuple(multipliers), duals=duals, fraction=fraction[:, 0])
         trial = self.point(*moved, state)
-        if (self.careful or self.n_cells) and len(
-            worse := np.flatnonzero(trial.value > point.value + ROUNDING * point.magnitude)
-        ):
+        rose = trial.value > point.value + ROUNDING * point.magnitude
+        if (self.careful or self.n_cells) and len(worse := rose.nonzero()[0]):
             parts = take((self, trial, plain, tuple(aims)), worse)
             put(trial, worse, Problem.corrected(*parts))
 
