@@ -335,13 +335,13 @@ def test_an_end_on_a_far_branch_of_one_feature_is_found():
 
 
 def test_a_total_of_one_is_reached_whenever_the_conditional_test_accepts_it():
-    channel = np.asarray(product(*[[[0.98, 0.05], [0.02, 0.95]]] * 5))
-    counts = np.random.default_rng(0).multinomial(400, channel[:, [0, -1]].mean(axis=1), 40)
+    channel = np.asarray(product(*[[[0.98, 0.05], [0.02, 0.95]]] * 6))
+    counts = np.random.default_rng(0).multinomial(4000, channel[:, [0, -1]].mean(axis=1), 60)
     fit, pure = fitted(channel, counts), fitted(channel[:, [0, -1]], counts)
     emptied = np.count_nonzero(fit.p[:, 1:-1], axis=1)
     accepted = 2 * (fit.loglik - pure.loglik) < chi2.ppf(0.95, emptied)
-    assert accepted.sum() > 30
-    assert (fit.interval(of=np.eye(32)[[0, -1]].sum(axis=0))[accepted, 1] == 1).all()
+    assert accepted.sum() > 50
+    assert (fit.interval(of=np.eye(64)[[0, -1]].sum(axis=0))[accepted, 1] == 1).all()
 
 
 def test_intervals_hold_the_limits_of_the_family_at_infinite_weights():

@@ -127,11 +127,11 @@ def with_outer(
 def over_states(p: Array, bend: Array, curvatures: Curvatures, forces: Array) -> Array:
     system = np.zeros((*p.shape, p.shape[-1]))
     for rows, curvature in curvatures:
-        if isinstance(curvature, Curvature):
-            system += rows.gram(curvature.diagonal)
-        else:
+        if not isinstance(curvature, Curvature):
             matrix = rows.dense()
             system += curvature.times(matrix.mT) @ matrix
+        elif curvature.diagonal.any():
+            system += rows.gram(curvature.diagonal)
     system *= p[:, None]
     diagonal = np.einsum("nii->ni", system)
     diagonal += bend + ROUNDING * diagonal

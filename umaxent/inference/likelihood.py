@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from umaxent.core.batch import Array, join, take
-from umaxent.core.likelihood import Statistic
-from umaxent.core.linear import TINY
+from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
 from umaxent.data.checks import check_unweighted
 from umaxent.data.inputs import check_possible
 from umaxent.estimators.likelihood import kept, maximise
@@ -60,7 +59,8 @@ class Chunk:
     def points(self, owner: Array, tilt: Array) -> Points:
         problem, statistic = take((self.posed.problem._replace(terms=()), self.statistic), owner)
         x, tilt = problem.measure(tilt)[:2]
-        return Points(owner, tilt, x, statistic.at(x) if statistic else np.zeros(len(x)))
+        deviance = statistic.at(x) if statistic else np.zeros(len(x))
+        return Points(owner, tilt, x * (x > LEAST_SIGNAL), deviance)  # A tilt is never infinite.
 
     @cached_property
     def maxima(self) -> Points:
@@ -89,7 +89,7 @@ class Chunk:
     @property
     def occupied(self) -> Array:
         """With no features, the states that the maximum does not empty."""
-        return self.states(self.top.x) > np.sqrt(TINY)
+        return self.states(self.top.x) > 0
 
     @property
     def estimate(self) -> Array:

@@ -163,23 +163,21 @@ def greatest(chunk: Chunk, targets: Targets, level: float) -> Array:
 
 
 def find(ends: Ends, level: float, points: Points, wanted: Array | bool = True) -> Found:
-    """Solve each end, first at a generous cutoff. Lower the cutoff, and then raise it, as long as
-    the end asks for that. The `points` are those already known."""
-    chunk, rule, usual = (
-        ends.chunk,
-        DegreesOfFreedom(ends.chunk),
-        chi_squared.quantile(1, 1 - level),
-    )
-    df = np.broadcast_to(rule.generous[:, None], ends.base.shape).copy()
-    owner, which = np.indices(df.shape).reshape(2, -1)
-    starts = owner, which, finite_start(chunk)[owner]
+    """Solve the `wanted` ends, given some `points` that are already known.
+
+    Each begins with generous degrees of freedom, and is solved again with those that it turns out
+    to have, until the two agree. They may fall and then rise, but never fall after rising.
+    """
+    chunk, usual = ends.chunk, chi_squared.quantile(1, 1 - level)
+    owner, which = np.indices(ends.base.shape).reshape(2, -1)
+    starts, rule = (owner, which, finite_start(chunk)[owner]), DegreesOfFreedom(chunk)
     for more, aims in screened_starts(chunk, ends.values, usual):
         points, starts = join([points, more]), join([starts, (more.owner, aims, more.tilt)])
-    cutoff = chi_squared.quantile(df, 1 - level) * ends.bartlett
     changed = ends.best(points, usual * ends.bartlett)[0] < ends.limit
     changed &= wanted & ~chunk.infeasible[:, None]
-    starts, raised = take(starts, changed[starts[:2]]), np.zeros_like(changed)
-    found, points = at_cutoff(ends, cutoff, points, starts, 0)
+    df, raised = rule.generous[:, None] * np.ones_like(changed), np.zeros_like(changed)
+    cutoff = chi_squared.quantile(df, 1 - level) * ends.bartlett
+    found, points = at_cutoff(ends, cutoff, points, take(starts, changed[starts[:2]]))
     for _ in range(2 * chunk.model.prior.shape[-1]):  # No df can fall and rise more often.
         new, changed = df.copy(), changed & ~found.failed
         new[changed] = rule.at(np.nonzero(changed)[0], found.vanishing[changed])
@@ -189,37 +187,34 @@ def find(ends: Ends, level: float, points: Points, wanted: Array | bool = True) 
             break
         (owner, which), df = np.nonzero(changed), np.where(changed, new, df)
         cutoff = chi_squared.quantile(df, 1 - level) * ends.bartlett
-        # The distance to an end goes with the root of its cutoff.
-        part = np.sqrt(np.minimum(cutoff / found.cutoff, 1))[changed][:, None]
-        tilt = np.logaddexp(found.tilt[changed] + log(part), chunk.top.tilt[owner] + log(1 - part))
-        again, points = at_cutoff(ends, cutoff, points, (owner, which, tilt), 1)
+        again, points = at_cutoff(ends, cutoff, points, (owner, which, found.tilt[changed]))
         put(found, (owner, which), take(again, (owner, which)))
     return found
 
 
 def at_cutoff(
-    ends: Ends, cutoff: Array, points: Points, starts: tuple[Array, ...], first: int
+    ends: Ends, cutoff: Array, points: Points, starts: tuple[Array, ...]
 ) -> tuple[Found, Points]:
     """Solve from the `starts` (owner, which, tilt), and again wherever a better point is known.
 
-    Return also the `points` with those that were found. The `first` of `ATTEMPTS` is as given.
+    Return also the `points`, with those that were found.
     """
     (owner, which, tilt), chunk = starts, ends.chunk
     solved, failed = np.full(cutoff.shape, -np.inf), np.zeros(cutoff.shape, dtype=bool)
     wanted, vanishing = failed.copy(), np.zeros((*cutoff.shape, tilt.shape[-1]), dtype=bool)
     wanted[owner, which] = True
-    (best, at), again = ends.best(points, cutoff), wanted
-    for attempt in range(first, len(ATTEMPTS)):
-        if not again.any():
-            break
-        runs, values = ends.solve(owner, which, tilt, cutoff[owner, which], attempt)
-        np.maximum.at(solved, (owner, which), values)
-        failed[owner, which], won = values == -np.inf, values == solved[owner, which]
-        vanishing[owner[won], which[won]] = runs.vanishing[won]
-        points = join([points, take(chunk.points(owner, runs.tilt), runs.met)])
+    for attempt in range(len(ATTEMPTS)):
+        if len(owner):
+            runs, values = ends.solve(owner, which, tilt, cutoff[owner, which], attempt)
+            np.maximum.at(solved, (owner, which), values)
+            failed[owner, which], won = values == -np.inf, values == solved[owner, which]
+            vanishing[owner[won], which[won]] = runs.vanishing[won]
+            points = join([points, take(chunk.points(owner, runs.tilt), runs.met)])
         best, at = ends.best(points, cutoff)
         tolerance = 10 * ACCURACY * (np.abs(best - ends.base) + ends.width / 100)
         again = wanted & (best - solved > tolerance) & (best < ends.limit)
+        if not again.any():
+            break
         (owner, which), tilt = np.nonzero(again), at.tilt[again]
     value = np.minimum(np.maximum(best, solved), ends.limit)
     return Found(value, failed & again, at.tilt, vanishing, cutoff), points

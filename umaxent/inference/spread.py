@@ -70,25 +70,28 @@ def respond(
         return family.solve(at, ridge + 0 * at, exact + information, forces, 0 * at[:, 0])
 
 
-def unseen_part(chunk: Chunk, at: Array, forces: Array, *, counts: bool = True) -> Array:
+def unseen_part(chunk: Chunk, at: Array, forces: Array) -> Array:
     """Return the moves from `at` that change each function and no signal, in the Fisher metric."""
-    n_states = forces.shape[-1]
-    information = fisher(chunk, at, whole=False) if counts else []
-    change = UNSEEN * respond(chunk, at, information, 1.0, UNSEEN, forces)[..., :n_states]
-    return change * np.sqrt(at[:, None, :n_states])
+    p = at[:, None, : forces.shape[-1]]
+    change = respond(chunk, at, fisher(chunk, at, whole=False), 1.0, UNSEEN, forces)
+    unseen = UNSEEN * change[..., : p.shape[-1]] * np.sqrt(p)
+    motion = np.vecdot(centre(forces, p) ** 2, p)
+    return unseen * ((np.vecdot(unseen, unseen) > TOUCHED**2 * motion) & (motion > 0))[..., None]
 
 
 def spread(chunk: Chunk, x: Array, at: Array, forces: Array) -> Spread:
     """Return the spread of `forces @ p` that the information at x gives, for moves open at `at`."""
-    p = at[:, None, : forces.shape[-1]]
-    unseen = unseen_part(chunk, at, forces)
-    motion = np.vecdot(centre(forces, p) ** 2, p)
-    unseen *= (np.vecdot(unseen, unseen) > TOUCHED**2 * motion)[..., None] & (motion > 0)[..., None]
     if not (information := fisher(chunk, x, whole=True)):
-        return Spread(unseen[..., :0], unseen[..., :0], unseen)
+        return Spread(forces[..., :0], forces[..., :0], unseen_part(chunk, at, forces))
     ((rows, curvature),) = information
-    moved = rows.apply(respond(chunk, at, information, HELD, ROUNDING, forces) * at[:, None])
-    return Spread(curvature.times(moved) / chunk.statistic.size[:, None, None], moved, unseen)
+    flows = respond(chunk, at, information, HELD, ROUNDING, forces) * at[:, None]
+    moved = rows.apply(flows)
+    pull = curvature.times(moved)
+    # t · δ exceeds δᵀ F δ by the part that ε bears. If that is only rounding, nothing is unseen.
+    whole, seen = np.vecdot(forces, flows[..., : forces.shape[-1]]), np.vecdot(pull, moved)
+    hidden = not np.allclose(whole, seen, rtol=UNSEEN, atol=0)
+    unseen = unseen_part(chunk, at, forces) if hidden else 0 * forces
+    return Spread(pull / chunk.statistic.size[:, None, None], moved, unseen)
 
 
 def detectable(chunk: Chunk, x: Array) -> Array:
