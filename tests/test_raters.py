@@ -213,10 +213,9 @@ def test_what_cannot_be_done_is_refused(call, message):
         call()
 
 
-@pytest.mark.parametrize("wrap", [lambda table: table, lambda table: chain(np.eye(3), table)])
-def test_the_hessian_in_the_cells_matches_finite_differences(wrap):
+def test_the_hessian_in_the_cells_matches_finite_differences():
     rng = np.random.default_rng(0)
-    a, b = (wrap(unknown(rng.dirichlet([5, 5], 3).T)) for _ in range(2))
+    a, b = (unknown(rng.dirichlet([5, 5], 3).T) for _ in range(2))
     ratings = np.where(rng.random((30, 3)) < 0.2, np.nan, rng.integers(0, 2, (30, 3)))
     model = gather(um.Observed(joint(a, b, a), ratings=ratings), None, None, True).model([0])
     rows = pose_counts(model, pose(model))[1].rows

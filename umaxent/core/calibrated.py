@@ -6,8 +6,7 @@ it is affine in each leaf. A table that several channels use, or one channel twi
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import combinations
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -199,7 +198,7 @@ class CalibratedRows(NamedTuple):
     fixed: Operator
     recipe: Recipe
     known: tuple[Array, ...]
-    second_order: bool = False  # whether Newton's step has the second derivative in the cells
+    second_order: bool = False  # whether `Patterns` give Newton's step their second derivative
 
     @property
     def n_rows(self) -> list[int]:
@@ -246,31 +245,10 @@ class CalibratedRows(NamedTuple):
         rows, layout = Operator.stack(blocks), recipe.layout
         if recipe.patterns and (layout.learned or rows.shape[0] >= layout.n_cells):
             weights, cells = rows.dense().mT * p[..., None], x[:, p.shape[-1] :]
-            slopes: Any = PatternDerivative(recipe.patterns.place, weights, cells, layout)
-            hessian = slopes.hessian
-        else:
-            each = [self.derivative(i, parts, p) for i in range(len(layout.shapes))]
-            slopes = Derivative(each, layout)
-            hessian = partial(self.hessian, x, slopes)
-        return Linearised(rows, slopes, layout, hessian if self.second_order else None)
-
-    def hessian(self, x: Array, slopes: Derivative, curvature: Array) -> Array:
-        """Return what `PatternDerivative.hessian` does, for any channels, from pairs of tables."""
-        (p, parts), recipe, starts = self.parts(x), self.recipe, np.cumsum(self.n_rows)
-        pull, layout = curvature * self.apply(x)[:, : starts[-1]], recipe.layout
-        cells = [table.ravel() for table in layout.tables(np.arange(layout.n_cells))]
-        units = [np.eye(prod(shape)).reshape(-1, *shape) for shape in layout.shapes]
-        total = np.zeros((len(p), layout.n_cells, layout.n_cells))
-        for k, used in enumerate(recipe.uses):
-            for (a, i), (b, j) in combinations(
-                [u for u in enumerate(used) if u[1] < len(units)], 2
-            ):
-                matrices = [parts[part][:, None, None] for part in used]
-                matrices[a], matrices[b] = units[i][None, :, None], units[j][None, None]
-                signals = self.signals(k, matrices, p[:, None, None])
-                own = pull[:, None, None, starts[k] : starts[k + 1]]
-                total[:, cells[i][:, None], cells[j]] += np.vecdot(signals, own)
-        return slopes.gram(curvature) - total - total.mT
+            slopes = PatternDerivative(recipe.patterns.place, weights, cells, layout)
+            return Linearised(rows, slopes, layout, slopes.hessian if self.second_order else None)
+        each = [self.derivative(i, parts, p) for i in range(len(layout.shapes))]
+        return Linearised(rows, Derivative(each, layout), layout)
 
     def derivative(self, table: int, parts: list[Array], p: Array) -> Direct | Indirect:
         recipe, shape, starts = self.recipe, parts[table].shape[-2:], np.cumsum(self.n_rows)

@@ -4,7 +4,7 @@ The unknowns x are p and then every table's cells. The tables are eliminated fro
 with J the signals' derivative in the cells and V the inverse of the cells' own curvature, the
 signals' curvature C becomes (C⁻¹ + J V Jᵀ)⁻¹. To p, the tables' freedom is noise in the signals.
 The second derivative in p and a table together is left out, as in Gauss-Newton. So is that in the
-cells, unless a table is learned: see `kept_positive`.
+cells, except for the patterns of raters who are learned: see `kept_positive`.
 """
 
 from collections.abc import Callable

@@ -104,7 +104,7 @@ def solve_with_slack(
     excess = np.maximum(distance.at(found.p) - slack, 0)
     found = found.judged(np.maximum(found.residual, excess), found.feasible & (excess <= 1e-9))
 
-    # The strict answer is allowed too, and under a very small slack it is easier to find.
+    # The strict answer is allowed too, and its search can find one that the wider search misses.
     strict = run(model)
 
     def loss(answer: Solution) -> Array:
