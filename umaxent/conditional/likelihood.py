@@ -49,9 +49,10 @@ class Labels(NamedTuple):
     def noisy(self) -> bool:
         return self.seen.dtype != bool
 
-    def mean_loss(self, nats: float) -> float:
-        """Return the change in the mean loss when the lightest row gains this many nats."""
-        return nats * max(self.share.min(), LIGHTEST)
+
+def least_gain(share: Array, nats: float = NO_GAIN) -> float:
+    """Return the change in the mean loss when the lightest row gains this many nats."""
+    return nats * max(share.min(), LIGHTEST)
 
 
 class Point(NamedTuple):

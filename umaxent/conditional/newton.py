@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from umaxent.conditional.likelihood import ALL, NO_GAIN, Model, Point
+from umaxent.conditional.likelihood import ALL, Model, Point, least_gain
 from umaxent.core.batch import Array
 from umaxent.core.linear import SINGULAR, solve_downhill
 from umaxent.core.quasi_newton import Preconditioner, minimise
@@ -52,7 +52,7 @@ def descend(
         model.evaluate,
         theta,
         refresh,
-        tolerance=model.labels.mean_loss(NO_GAIN),
+        tolerance=least_gain(model.labels.share),
         relative=relative,
         max_iterations=max_steps,
         memory=0,

@@ -14,14 +14,14 @@ import numpy as np
 from umaxent.conditional import newton
 from umaxent.conditional.design import Design, Linear, distinct
 from umaxent.conditional.label_channels import LabelChannels
-from umaxent.conditional.likelihood import LIGHTEST, NO_GAIN, Labels
-from umaxent.core.batch import Array, join
+from umaxent.conditional.likelihood import Labels, least_gain
+from umaxent.core.batch import Array, join, take
 from umaxent.core.calibrated import Recipe
 from umaxent.core.group_rows import CalibratedGroupRows, GroupRows, Groups
 from umaxent.core.grouped import Grouped, with_entries
 from umaxent.core.likelihood import Deviance, Statistic
 from umaxent.core.linear import TINY
-from umaxent.core.optimiser import Point, Problem
+from umaxent.core.optimiser import Problem
 from umaxent.core.tables import flatten
 from umaxent.core.terms import Curvature, Penalty
 from umaxent.data.table import check_entry_count
@@ -48,15 +48,6 @@ class Ridge(NamedTuple):
 
     def curvature(self, q: Array, predicted: Array) -> Curvature:
         return Curvature((1 / (q * (1 - q)) + predicted * (2 * q - 1)) / (q * (1 - q)))
-
-
-def with_gradients(problem: Problem, point: Point) -> Point:
-    """Replace each penalty's predicted gradient by the true one, so that the step is Newton's."""
-    parts = zip(problem.terms, point.signals, point.state.multipliers, strict=True)
-    exact = [
-        t.weight * t.function.gradient(q) if isinstance(t, Penalty) else m for t, q, m in parts
-    ]
-    return point._replace(state=point.state._replace(multipliers=tuple(exact)))
 
 
 class Maxima(NamedTuple):
@@ -149,8 +140,7 @@ class Study:
             own = Groups(n_groups + np.arange(n_features), len(design.mass))
             terms.append(Penalty(GroupRows(entries, own), Ridge(n_states), np.ones((1, 1))))
         family, total = Grouped(design.basis, design.mass, design.downweights), self.counts.sum()
-        lightest = max(self.counts.min() / total, LIGHTEST)
-        accuracy = min(NO_GAIN * lightest, Problem._field_defaults["absolute"])
+        accuracy = min(least_gain(self.counts / total), Problem._field_defaults["absolute"])
         problem = Problem(family, np.log(family.even), np.zeros(1), tuple(terms), accuracy)
 
         groups, scale = Groups(self.group, len(design.mass)), 1 / design.mass[self.group]
@@ -178,24 +168,17 @@ class Study:
 
     def solve(self, seed: int, max_steps: int = newton.MAX_STEPS) -> Maxima:
         """Search for the maxima; or for clean signals, minimise the convex dual."""
-        if not self.noisy:
+        if not self.noisy or not (self.design.basis.shape[0] or self.recipe):
             model = self.model(self.matrix)
             end, converged = newton.descend(model, np.zeros(model.size), max_steps)
             theta = end.theta - converged * newton.inverse_hessian(model, end)(end.gradient)
             return Maxima(theta[None], np.zeros((1, 0)), np.array([end.value]), converged)
         family, posed, statistic = self.posed
-        problem = penalised(posed.problem, statistic, 0.0)
-        tilt, converged = np.zeros_like(problem.log_prior), not family.size and not self.recipe
-        if not converged:
-            found = maximise(posed, statistic, seed)
-            tilt, converged = found.tilt[0, np.isfinite(found.score[0])], found.converged[0, 0]
-        point = problem.start(tilt[:1], 1.0, problem.absolute / 3)
-        if not converged:
-            point, (converged,) = problem.solve(with_gradients(problem, point), max_steps)
-        tilt = join([point.tilt, tilt[1:]])
-        x, score = point.x, problem.objective(point)
-        if len(tilt) > 1:
-            x, score = (
-                join([a, b[0, 1 : len(tilt)]]) for a, b in ((x, found.x), (score, found.score))
-            )
+        found = take(maximise(posed, statistic, seed), 0)
+        tilt, x, score = take((found.tilt, found.x, found.score), np.isfinite(found.score))
+        if not (converged := found.converged[0]):
+            problem = penalised(posed.problem, statistic, 0.0)
+            start = problem.start(tilt[:1], 1.0, problem.absolute / 3)
+            end, (converged,) = problem.solve(start, max_steps)
+            tilt[:1], x[:1], score[:1] = end.tilt, end.x, problem.objective(end)
         return Maxima(family.weights(tilt[None])[0], x[:, family.curved :], score, bool(converged))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.conditional import newton
-from umaxent.conditional.likelihood import ALL, NO_GAIN, TIE, Point
+from umaxent.conditional.likelihood import ALL, NO_GAIN, TIE, Point, least_gain
 from umaxent.conditional.preconditioner import preconditioner
 from umaxent.conditional.softmax import MAX_HESSIAN, Softmax
 from umaxent.core.batch import Array
@@ -61,7 +61,7 @@ class Training(NamedTuple):
             model.evaluate,
             theta,
             refresh,
-            tolerance=model.labels.mean_loss(nats or NO_GAIN),
+            tolerance=least_gain(model.labels.share, nats or NO_GAIN),
             relative=relative * (model.X.size * len(model.contrasts) > CHEAP),
             max_iterations=int(min(steps, self.max_steps)),
             memory=MEMORY,
