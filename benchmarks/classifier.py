@@ -4,6 +4,7 @@
 
 We run with default settings. Each scikit-learn solver runs at the loosest tolerance, to a factor of
 about 3, that ends within 1e-6 (relative) of the best objective, and the fastest of them counts.
+Our defaults end about a thousand times closer than that, so we also run with `tol=1e-6`.
 """
 
 import argparse
@@ -124,6 +125,9 @@ def race(name, X, y):
         at_least=target,
     )
     report(f"{name}: our objective's relative gap", objective(model, X, y) / best - 1, at_most=GAP)
+    seconds, model = timed(lambda: um.MaxEntClassifier(tol=GAP).fit(X, y), repeats=5)
+    report(f"{name}: speed-up with tol={GAP:g}", rival / seconds, at_least=target)
+    report(f"{name}: its relative gap", objective(model, X, y) / best - 1, at_most=GAP)
     size = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sparse.issparse(X) else X.nbytes
     tracemalloc.start()
     um.MaxEntClassifier().fit(X, y)

@@ -99,6 +99,13 @@ def test_many_strongly_correlated_columns_converge_in_few_steps():
     assert_allclose((np.eye(3)[y] - model.predict_proba(X)).T @ X, model.coef_, atol=0.05)
 
 
+def test_rare_columns_among_many_rows_converge_in_few_steps():
+    rng = np.random.default_rng(2)
+    X = rng.random((50_000, 40)) < np.geomspace(0.3, 6e-4, 40)
+    y = rng.logistic(size=len(X)) < X @ rng.normal(scale=0.3, size=40)
+    assert um.MaxEntClassifier(C=1e3).fit(X, y).n_iter_ < 15
+
+
 @pytest.mark.parametrize("noisy", [False, True])
 def test_derivatives_match_finite_differences(noisy):
     X, y, _ = sample(30)

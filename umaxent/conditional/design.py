@@ -16,6 +16,8 @@ def distinct(columns: Iterable[Array], n_rows: int) -> tuple[Array, Array]:
     """Number the distinct rows of some columns. Return a row of each kind, and each row's kind."""
     kind, count = np.zeros(n_rows, dtype=int), 1
     for column in columns:
+        if column.dtype == float and np.diff(np.sort(column)).all():  # Sorting is the faster test.
+            return np.arange(n_rows), np.arange(n_rows)
         codes, values = factorize(column, use_na_sentinel=False)
         if len(values) > 1:
             kind, found = factorize(kind * len(values) + codes) if count > 1 else (codes, values)
@@ -103,6 +105,9 @@ class Linear(Model):
         return self.basis_at(rows).scores(theta)
 
     def evaluate(self, theta: Array) -> Point:
-        loss, residual, p, q = label_loss(self.scores(theta), *self.labels[:2])
-        pull = self.ridge @ theta
+        seen, share, _ = self.labels
+        p, q = np.empty(seen.shape), np.empty(seen.shape) if self.labels.noisy else None
+        scores, pull = self.scores(theta), self.ridge @ theta
+        residual = np.zeros(seen.shape)
+        loss, residual[1:] = label_loss(scores[1:], seen, share, p, q)
         return Point(loss + theta @ pull / 2, self.basis.transpose(residual) + pull, theta, p, q)

@@ -23,8 +23,8 @@ TIE = 1e-7
 LIGHTEST = 1e-8
 # This many numbers fit in the processor's cache.
 CHUNK = 1 << 17
-# The exponential of a score within this of 0 is far from overflow and from underflow.
-MODERATE = 300
+# The exponential of a score below this is far from overflow.
+MAX_EXPONENT = 600
 
 
 class Labels(NamedTuple):
@@ -65,28 +65,37 @@ class Point(NamedTuple):
     q: Array | None
 
 
-def softmax(scores: Array, log_prior: Array | None = None) -> tuple[Array, Array]:
+def softmax(scores: Array, log_prior: Array | float = 0.0) -> tuple[Array, Array]:
     """Normalise along the first axis; return p and the log of the normaliser."""
-    if log_prior is not None or max(scores.max(), -scores.min()) > MODERATE:
-        scores = scores if log_prior is None else scores + log_prior
-        top = np.maximum.reduce(scores)
-        p = np.exp(scores - top)
-    else:
-        top, p = 0.0, np.exp(scores)
+    p = scores + log_prior
+    top = np.maximum.reduce(p)
+    p -= top
+    np.exp(p, out=p)
     total = np.add.reduce(p)
     p /= total
     return p, top + np.log(total)
 
 
 def label_loss(
-    scores: Array, seen: Array, share: Array
-) -> tuple[float, Array, Array, Array | None]:
-    """Return the weighted loss, its gradient in the scores, p, and q if the labels are noisy."""
-    p, loss = softmax(scores)
-    if seen.dtype == bool:
-        return share @ (loss - np.add.reduce(scores * seen)), (p - seen) * share, p, None
-    q, log_joint = softmax(scores, seen)
-    return share @ (loss - log_joint), (p - q) * share, p, q
+    scores: Array, seen: Array, share: Array, p: Array, q: Array | None
+) -> tuple[float, Array]:
+    """Return the weighted loss and its gradient in the `scores`. Fill in p, and any q.
+
+    The scores are those of each class but the first, whose score is 0.
+    """
+    p[0], p[1:] = 0, scores
+    if q is not None:
+        (q[:], log_joint), (p[:], log_total) = softmax(p, seen), softmax(p)
+        return share @ (log_total - log_joint), (p[1:] - q[1:]) * share
+    own = np.add.reduce(p[1:] * seen[1:])
+    if p.max() < MAX_EXPONENT:  # The first class keeps the total from underflowing.
+        np.exp(p[1:], out=p[1:])
+        p[0] = 1
+        p /= (total := np.add.reduce(p))
+        log_total = np.log(total)
+    else:
+        p[:], log_total = softmax(p)
+    return share @ (log_total - own), (p[1:] - seen[1:]) * share
 
 
 class Model(ABC):
@@ -104,7 +113,7 @@ class Model(ABC):
 
     @abstractmethod
     def scores(self, theta: Array, rows: slice = ALL) -> Array:
-        """Return the scores, of shape (classes, rows)."""
+        """Return the scores, of shape (classes, rows). Those of the first class are 0."""
 
     @abstractmethod
     def evaluate(self, theta: Array) -> Point:

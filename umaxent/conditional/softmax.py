@@ -150,7 +150,7 @@ class Softmax(Model):
 
     def scores(self, theta: Array, rows: slice = ALL) -> Array:
         weights = self.basis @ theta.reshape(-1, len(self.relative)) @ self.relative.T
-        return _scores(self._rows(rows), weights)
+        return np.pad(weights.T @ self._rows(rows).T, [(1, 0), (0, 0)])
 
     def evaluate(self, theta: Array) -> Point:
         self.evaluations += 1
@@ -162,13 +162,12 @@ class Softmax(Model):
         q = np.empty_like(p) if self.labels.noisy else None
         for rows in self.chunks:
             X = self._rows(rows)
-            loss, residual, p[:, rows], posterior = label_loss(
-                _scores(X, weights), seen[..., rows], share[rows]
+            posterior = None if q is None else q[:, rows]
+            loss, residual = label_loss(
+                weights.T @ X.T, seen[:, rows], share[rows], p[:, rows], posterior
             )
-            if q is not None:
-                q[:, rows] = posterior
             value += loss
-            gradient += X.T @ residual[1:].T
+            gradient += X.T @ residual.T
         gradient = self.basis.T @ (gradient @ self.relative) + pull
         return Point(value, gradient.ravel(), theta, p, q)
 
@@ -190,10 +189,3 @@ class Softmax(Model):
 @cache
 def _contrasts(n_classes: int) -> Array:
     return helmert(n_classes).T
-
-
-def _scores(X: Any, weights: Array) -> Array:
-    """Return the scores, given the weights of each class but the first, whose score is 0."""
-    scores = np.zeros((weights.shape[1] + 1, X.shape[0]))
-    scores[1:] = weights.T @ X.T
-    return scores

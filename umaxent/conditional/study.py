@@ -179,6 +179,6 @@ class Study:
         if not (converged := found.converged[0]):
             problem = penalised(posed.problem, statistic, 0.0)
             start = problem.start(tilt[:1], 1.0, problem.absolute / 3)
-            end, (converged,) = problem.solve(start, max_steps)
-            tilt[:1], x[:1], score[:1] = end.tilt, end.x, problem.objective(end)
+            last, (converged,) = problem.solve(start, max_steps)
+            tilt[:1], x[:1], score[:1] = last.tilt, last.x, problem.objective(last)
         return Maxima(family.weights(tilt[None])[0], x[:, family.curved :], score, bool(converged))
