@@ -101,9 +101,10 @@ def test_many_strongly_correlated_columns_converge_in_few_steps():
 
 def test_rare_columns_among_many_rows_converge_in_few_steps():
     rng = np.random.default_rng(2)
-    X = rng.random((50_000, 40)) < np.geomspace(0.3, 6e-4, 40)
-    y = rng.logistic(size=len(X)) < X @ rng.normal(scale=0.3, size=40)
-    assert um.MaxEntClassifier(C=1e3).fit(X, y).n_iter_ < 15
+    rare = rng.random((50_000, 40)) < np.geomspace(0.3, 6e-4, 40)
+    X = np.hstack([rare, rng.lognormal(sigma=1.5, size=(50_000, 10))])
+    y = rng.logistic(size=len(X)) < X @ rng.normal(scale=0.3, size=50)
+    assert um.MaxEntClassifier(C=1e3).fit(X, y).n_iter_ < 20
 
 
 @pytest.mark.parametrize("noisy", [False, True])

@@ -124,10 +124,11 @@ def test_mirror_image_optima_are_found_from_the_saddle_and_called_tied():
     assert_allclose(fit.alternatives[0], -fit.weights, atol=1e-4)
 
 
-def test_a_weight_that_the_channel_hides_has_infinite_error():
+@pytest.mark.parametrize("rng", [0, 2])
+def test_a_weight_that_the_channel_hides_has_infinite_error(rng):
     features = np.tile(np.eye(3)[:, 1:], (2, 1, 1))
     channel = [[1, 0, 0], [0, 1, 1]]
-    fit = um.conditional_maxent(features, [0, 1], channel=channel, sample_weight=[40, 60])
+    fit = um.conditional_maxent(features, [0, 1], channel=channel, sample_weight=[40, 60], rng=rng)
     assert fit.status == "unidentified"
     assert_allclose(fit.p[0], [0.4, 0.3, 0.3], atol=1e-4)
     assert np.isinf(fit.standard_errors).all()

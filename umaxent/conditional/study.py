@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import entr
 
 from umaxent.conditional import newton
 from umaxent.conditional.design import Design, Linear, distinct
@@ -175,7 +176,11 @@ class Study:
             return Maxima(theta[None], np.zeros((1, 0)), np.array([end.value]), converged)
         family, posed, statistic = self.posed
         found = take(maximise(posed, statistic, seed), 0)
-        tilt, x, score = take((found.tilt, found.x, found.score), np.isfinite(found.score))
+        # Ties go to the most entropic, or rounding could choose the infinite end of a ridge.
+        best = found.score < found.score[0] + 3 * posed.problem.absolute
+        order = np.argsort(-entr(found.x[:, : family.curved]).sum(axis=-1) * best, kind="stable")
+        found = take(found, order[np.isfinite(found.score[order])])
+        tilt, x, score = found.tilt, found.x, found.score
         if not (converged := found.converged[0]):
             problem = penalised(posed.problem, statistic, 0.0)
             start = problem.start(tilt[:1], 1.0, problem.absolute / 3)
