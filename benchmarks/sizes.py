@@ -284,8 +284,8 @@ SWITCHES = {
     "information_loss: 2^16 entries [information]": Switch(
         partial(information, 64, 1024), tested=False
     ),
-    **classifying("Newton's method [regression]", 976, 10, 3, wider=False),
-    **classifying("full precision [regression]", 4032, 30, 5, wider=False),
+    **classifying("Newton's method [training]", 976, 10, 3, wider=False),
+    **classifying("full precision [training]", 6451, 30, 5, wider=False),
     **classifying("1,500 coefficients [softmax]", 5000, 299, 6, C=np.inf),
     **classifying("sparse as dense [softmax]", 2000, 93, 3, density=0.1),
     **classifying("whitening at once [softmax]", 2000, 325, 3),
