@@ -79,16 +79,15 @@ class Ends(NamedTuple):
         values = self.targets.values(points.owner, self.chunk.states(points.x))
         return np.hstack([values, -values])
 
-    def best(self, points: Points, cutoff: Array) -> tuple[Array, Points]:
-        """Return each end's greatest value at the points within its cutoff, and that point."""
-        points = take(points, np.argsort(points.owner, kind="stable"))
-        owner, values = points.owner, self.values(points)
+    def best(self, points: Points, cutoff: Array) -> tuple[Array, Array]:
+        """Return each end's greatest value at the points within its cutoff, and the tilt there."""
+        values, order = self.values(points), np.argsort(points.owner, kind="stable")
         allowed = self.chunk.top.deviance[:, None] + cutoff * (1 + 10 * ACCURACY)
-        values[(points.deviance[:, None] > allowed[owner]) | np.isnan(values)] = -np.inf
-        first = np.flatnonzero(np.diff(owner, prepend=-1))
-        best = np.maximum.reduceat(values, first)
-        index = np.where(values == best[owner], np.arange(len(owner))[:, None], 0)
-        return best, take(points, np.maximum.reduceat(index, first))
+        values[(points.deviance[:, None] > allowed[points.owner]) | np.isnan(values)] = -np.inf
+        first = np.flatnonzero(np.diff(points.owner[order], prepend=-1))
+        best = np.maximum.reduceat(values[order], first)
+        index = np.where((values == best[points.owner])[order], order[:, None], 0)
+        return best, points.tilt[np.maximum.reduceat(index, first)]
 
     def problem(self, owner: Array, which: Array, cutoff: Array, width: Array) -> Problem:
         """Pose these ends. Each objective is minus the distance from `base`, over `width`."""
@@ -215,9 +214,9 @@ def at_cutoff(
         again = wanted & (best - solved > tolerance) & (best < ends.limit)
         if not again.any():
             break
-        (owner, which), tilt = np.nonzero(again), at.tilt[again]
+        (owner, which), tilt = np.nonzero(again), at[again]
     value = np.minimum(np.maximum(best, solved), ends.limit)
-    return Found(value, failed & again, at.tilt, vanishing, cutoff), points
+    return Found(value, failed & again, at, vanishing, cutoff), points
 
 
 def finite_start(chunk: Chunk) -> Array:
