@@ -89,11 +89,11 @@ class Ends(NamedTuple):
         index = np.where((values == best[points.owner])[order], order[:, None], 0)
         return best, points.tilt[np.maximum.reduceat(index, first)]
 
-    def problem(self, owner: Array, which: Array, cutoff: Array, width: Array) -> Problem:
+    def problem(self, owner: Array, which: Array, cutoff: Array) -> Problem:
         """Pose these ends. Each objective is minus the distance from `base`, over `width`."""
         chunk, m = self.chunk, self.base.shape[-1] // 2
         problem, statistic = take((chunk.posed.problem, chunk.statistic), owner)
-        sign = np.where(which < m, 1, -1)
+        sign, width = np.where(which < m, 1, -1), self.width[owner, which]
         target = self.targets.term(owner, which % m, sign * self.base[owner, which], -sign / width)
         terms, accuracy = [*problem.terms, Penalty(*target, np.ones((len(owner), 1)))], ACCURACY
         if statistic:
@@ -112,14 +112,13 @@ class Ends(NamedTuple):
         self, owner: Array, which: Array, tilt: Array, cutoff: Array, attempt: int = 0
     ) -> tuple[Optima, Array]:
         """Solve from each start. Return where the runs stop, and each end: −∞ if its run failed."""
-        chunk, base, limit = self.chunk, self.base[owner, which], self.limit[owner, which]
-        moved = self.values(chunk.points(owner, tilt))[np.arange(len(owner)), which] - base
-        width = np.fmax(self.width[owner, which], np.where(np.isfinite(moved), moved, 0))
+        chunk = self.chunk
+        base, width, limit = take((self.base, self.width, self.limit), (owner, which))
         radius = np.sqrt(np.minimum(cutoff / size_of(chunk.statistic, len(self.base))[owner], 1))
         entries = n_entries((chunk.posed.problem, chunk.statistic)) // len(self.base)
         parts, (penalty, barrier) = [], ATTEMPTS[attempt]
         for runs in pieces(np.arange(len(owner)), 4 * MAX_ENTRIES // entries):
-            problem = self.problem(owner[runs], which[runs], cutoff[runs], width[runs])
+            problem = self.problem(owner[runs], which[runs], cutoff[runs])
             start, ones = inside(problem, tilt[runs], barrier * radius[runs]), np.ones(len(runs))
             same_end = np.unique(owner[runs] + 1j * which[runs], return_inverse=True)[1]
             parts.append(
