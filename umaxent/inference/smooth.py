@@ -90,10 +90,7 @@ class Scale(NamedTuple):
         return np.array([np.arctan(z), slope, -slope * (2 * z * slope + u / root**2 / self.unit)])
 
     def inverse(self, angle: Array) -> Array:
-        """Return f. It is infinite where its middle value would be lost in its rounding."""
-        rise = self.width * np.tan(angle)
-        f = self.origin + self.unit * np.sinh(self.middle + rise)
-        return np.where((rise * np.sign(f) > -np.log(ROUNDING)), f * np.inf, f)
+        return self.origin + self.unit * np.sinh(self.middle + self.width * np.tan(angle))
 
 
 class Component(NamedTuple):
@@ -148,7 +145,10 @@ class Bounded(NamedTuple):
         return self.select.transpose(np.nan_to_num(slope[..., None] * self.function.gradients(q)))
 
     def extent(self, support: Array) -> tuple[Array, Array]:
-        return np.full((1, 1), -np.pi / 2), np.full((1, 1), np.pi / 2)
+        """Past these, f's usual values are lost in its rounding, so it counts as infinite."""
+        _, _, middle, width = self.scale
+        low, high = (np.maximum(m, 0) - np.log(ROUNDING) for m in (middle, -middle))
+        return np.arctan(-low / width), np.arctan(high / width)
 
     def term(
         self, owner: Array, which: Array, base: Array, factor: Array
@@ -251,6 +251,7 @@ def smooth_ends(
     cutoff = usual * sought.bartlett
     infinite = poles(chunk, targets, sought.best(points, cutoff)[1], cutoff, cutoff > 0)
     found = find(sought, level, points, ~infinite)
+    infinite |= found.value >= sought.limit
     # That may have missed a pole at the very edge. A run stalls there, with f far out.
     doubtful = found.failed | (np.tile(scale.width, 2) * np.tan(found.value) > -np.log(STEP) / 2)
     infinite |= poles(chunk, targets, found.tilt, found.cutoff, doubtful & ~infinite)
