@@ -56,6 +56,10 @@ def banded(n_signals, n_states, weights=(0.7, 0.2, 0.1)):
     return csr_array((np.take(weights, steps), (rows, columns)), shape=(n_signals, n_states))
 
 
+def mostly_zeros(n_signals, n_states):
+    return banded(n_signals, n_states).toarray()
+
+
 def dense(n_signals, n_states):
     noise = np.random.default_rng(0).dirichlet(np.ones(n_signals), n_states).T
     return 0.8 * banded(n_signals, n_states).toarray() + 0.2 * noise
@@ -118,9 +122,9 @@ def moments(n_features, n_states, past):
 def shots(past):
     """A string of 10 bits is seen once more, with a weight too small to matter."""
     channel = um.channels.product(*[[[0.97, 0.06], [0.03, 0.94]]] * 10)
-    seen = np.argsort(-(channel @ (np.eye(1024)[0] + np.eye(1024)[-1])))[:128]
+    seen = np.argsort(-(channel @ (np.eye(1024)[0] + np.eye(1024)[-1])))[:256]
     counts = np.zeros(1024)
-    counts[seen] = [*np.ceil(2000 / np.arange(1, 128) ** 1.5), 1e-6 * past]
+    counts[seen] = [*np.ceil(2000 / np.arange(1, 256) ** 1.5), 1e-6 * past]
     return lambda: ml(um.Observed(channel, counts=counts))
 
 
@@ -264,10 +268,11 @@ SWITCHES = {
     "exact: 32 splines [features]": Switch(partial(more_features, splines, 32, 40_000)),
     "exact: 10 wide features [wide]": Switch(partial(more_features, powers, 9, 140_000)),
     **each("ml auto", "as many states as signals [systems]", dense, 40, 40),
-    **each("ml auto", "conjugate gradients [systems]", dense, 400, 347),
+    **each("ml auto", "conjugate gradients [systems]", dense, 400, 226),
+    **each("ml auto", "an array that is mostly zeros [operator]", mostly_zeros, 256, 510),
     "ml: sparse or dense factors [systems]": Switch(wider_band),
     "ml: 10 dense rows [systems]": Switch(exact_beside_sparse),
-    "ml: 128 of 1,024 signals seen [descent]": Switch(shots),
+    "ml: 256 of 1,024 signals seen [descent]": Switch(shots),
     "ml: 20 units for each state [gram]": Switch(partial(units, 1999, 100)),
     "ml: a batch of two chunks [inputs]": Switch(partial(batch, 16, 16, 256)),
     "ml: a batch's channel of 256 entries [batch]": Switch(shared_channel),

@@ -54,8 +54,9 @@ def test_gradient_and_hessian_match_finite_differences(name, wide):
     here = np.array([0.3, -0.2, 0.5])
     point = problem.start((here @ axes)[None], 7.0, 0.0)
     # With the true gradient as its prediction, the curvature is the true Hessian.
-    state = point.state._replace(multipliers=tuple(problem.expand(point)[3]))
-    pull, _, bend, _, curvatures = problem.expand(point._replace(state=state))
+    state = point.state._replace(multipliers=tuple(problem.expand(point)[1]))
+    bend, slopes, curvatures = problem.expand(point._replace(state=state))
+    pull = problem.gradient(point, slopes, curvatures)
     chart, p = basis.chart(point.x), point.x
     hessian = chart.hessian(p * (bend + centre(pull, p)), curvatures)
 

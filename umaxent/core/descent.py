@@ -20,8 +20,8 @@ SAME_POINT = 1e-4
 # times the entropy's weight. Below 1 the Lagrangian is convex there. The value is empirical: on
 # thousands of random problems every mild optimum was the best one found.
 MILD = 1.6
-# Column generation pays where there are so many states for each row, and may use half of those.
-SPARSE = 8
+# Column generation pays where there are so many states for each row, until it has added that many.
+SPARSE = 4
 
 
 class Optima(NamedTuple):
@@ -111,7 +111,8 @@ def judged(problem: Problem, point: Point, converged: Array) -> Optima:
     score = np.fmin(np.where(met, problem.objective(point), violation), np.finfo(float).max)
     mild = np.zeros_like(met)
     if problem.family.curved and problem.entropy.any():
-        spread = problem.family.centre(problem.expand(point)[1], point.x) * (point.x > 0)
+        gradient = problem.gradient(point, point.state.multipliers, problem.expand(point)[-1])
+        spread = problem.family.centre(gradient, point.x) * (point.x > 0)
         mild = np.abs(spread[:, : problem.family.curved]).max(axis=-1) < MILD * problem.entropy
     votes, vanishing = converged.astype(int), problem.vanishing(point)
     return Optima(score, point.tilt, point.x, met, converged, votes, mild, vanishing)
@@ -135,7 +136,7 @@ def by_columns(problem: Problem, tilt: Array, penalty: Array, barrier: Array) ->
     n_rows = sum(term.rows.shape[0] for term in problem.terms)
     states = np.sort(np.argpartition(-log_x, n_rows)[:n_rows])
     states = states[allowed[states]]
-    while len(states) < SPARSE / 2 * n_rows:
+    while len(states) < SPARSE * n_rows:
         terms = tuple(t._replace(rows=t.rows.columns(states)) for t in problem.terms)
         family = Simplex(np.full((1, len(states)), 1 / len(states)))
         log_prior = np.logaddexp(log_x[None, states], np.log(barrier / n_rows / len(states)))

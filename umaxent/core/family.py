@@ -25,8 +25,6 @@ Curvatures = Sequence[tuple[Any, Any]]
 REACH, REACH_PER_DEPTH = 1.3, 0.3
 # Without this cap a tilt could grow geometrically, until its rounding took it out of the family.
 MAX_DEPTH = 1e5
-# Damping also acts on this much mass spread evenly, so that it restrains improbable states too.
-EVEN_MASS = 0.03
 # Below this part of an even share, a state's direction can be lost in the rounding of a large term.
 FAINT = 1e-3
 # Curvature counts each state as having at least this mass, so that steps stay finite at p = 0.
@@ -158,7 +156,7 @@ class LogLinear(NamedTuple):
     ) -> Array:
         diagonal = x * bend + LEAST_MASS * np.abs(bend)
         if np.count_nonzero(damping):
-            diagonal += damping[:, None] * (x + EVEN_MASS / x.shape[-1])
+            diagonal += damping[:, None] * x
         chart = self.basis.chart(x, whitened=True)
         slopes = chart.slopes(forces)
         if hasattr(chart, "iterated"):  # A Hessian that is costly to form may not be needed.

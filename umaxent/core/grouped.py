@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.batch import Array
-from umaxent.core.family import EVEN_MASS, LEAST_MASS, Curvatures, within_reach
+from umaxent.core.family import LEAST_MASS, Curvatures, within_reach
 from umaxent.core.group_rows import GroupRows, by_group, flat
 from umaxent.core.linear import solve_downhill
 from umaxent.core.terms import Curvature
@@ -185,7 +185,7 @@ class Grouped:
     ) -> Array:
         diagonal = x * bend
         if damping.any():
-            diagonal += damping[:, None] * (x + EVEN_MASS * self.even)
+            diagonal += damping[:, None] * x
         hessian, slopes = self.hessian(x, diagonal, curvatures), self.slopes(forces, x)
         return self.tilts(solve_downhill(hessian, slopes, LEAST_MASS), x)
 

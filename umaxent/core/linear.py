@@ -50,7 +50,7 @@ def is_definite(matrices: Array) -> Array:
     with np.errstate(all="ignore"):
         for j in range(len(rest) - 1):
             rest[j + 1 :, j + 1 :] -= (rest[j + 1 :, j] / rest[j, j])[:, None] * rest[j, j + 1 :]
-    return (rest.diagonal() > 0).all(axis=-1)
+    return np.min(rest.diagonal(), axis=-1) > 0
 
 
 def principal_axes(covariance: Array) -> tuple[Array, Array]:

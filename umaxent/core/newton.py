@@ -17,8 +17,6 @@ P = TypeVar("P", bound=Any)
 
 # Newton's error is about the square of its last step, so this leaves an error near 1e-12.
 CONVERGED = 1e-6
-# A step this short that changes no digit of the value is noise, and no further step will do better.
-STALLED = 1e-3
 # A step this short may raise a large penalty term through curvature alone (the Maratos effect).
 # It is accepted all the same if the steps are shrinking as fast as Newton's should.
 TRUSTED = 0.1
@@ -69,7 +67,7 @@ def minimise(
                 still, previous = length < shortest, length
             else:
                 noise = ROUNDING * np.abs(getattr(point, "magnitude", point.value))
-                still = (length < CONVERGED) | ((length < STALLED) & (np.abs(rise) <= noise))
+                still = length < CONVERGED
                 trusted = (length < np.minimum(0.5 * previous, TRUSTED)) & (rise < np.inf)
                 accepted = (rise <= noise) | trusted | still
                 if len(refused := (~accepted).nonzero()[0]):

@@ -13,6 +13,8 @@ from umaxent.core.gram import LowRank, gram
 MAX_EXPANDED = 2**27
 # A function is taken to cost as much as a matrix with so many entries in each row and column.
 FUNCTION_COST = 32
+# A sparse matrix costs as much as a dense one with so many entries, and so many for each it holds.
+OVERHEAD, SPARSE_COST = 1e5, 20
 
 
 def is_dense(matrix: Any) -> bool:
@@ -144,6 +146,10 @@ class Operator(NamedTuple):
             chosen = matrix[:1] if matrix.strides[0] == 0 else matrix
             chosen = chosen if len(index) == n_rows else chosen[:, index]
             chosen = chosen if (scale == 1).all() else chosen * scale[..., None]
+            if len(chosen) == 1 and chosen.size > OVERHEAD + SPARSE_COST * np.count_nonzero(chosen):
+                from scipy.sparse import csr_array
+
+                return Operator(csr_array(chosen[0]))
             chosen = np.broadcast_to(chosen, (len(matrix), *chosen.shape[1:]))
             return Operator(chosen, LowRank.of(chosen[0]) if is_common(chosen) else None)
         scale = np.broadcast_to(scale[0], index.shape)

@@ -17,6 +17,7 @@ alone, and p has a share of the logarithmic barrier, as tables always do. Whenev
 μ falls, ρ rises if a constraint is not yet met, and the multipliers are updated.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -149,44 +150,47 @@ class Problem(NamedTuple):
     def accuracy(self, point: Point) -> Array:
         return self.absolute + self.relative * np.abs(point.value)
 
-    def expand(self, point: Point) -> tuple[Array, Array, Array, list[Array], Curvatures]:
-        """Return the merit's gradient in x, the Lagrangian's, and the parts of the Hessian.
+    def expand(self, point: Point) -> tuple[Array, list[Array], Curvatures]:
+        """Return the Hessian's diagonal part, and each term's slope and curvature in its signals.
 
-        Those are the entropy's and the barrier's diagonal, and each term's slope and curvature.
+        The diagonal part is the entropy's and the barrier's.
         """
-        x, state, weight = point.x, point.state, self.weight(point.state)[:, None]
-        bend = np.zeros(x.shape)
-        bend[:, : x.shape[-1] - self.n_cells] = weight
-        gradient = bend * point.tilt
-        predicted, slopes, curvatures = gradient.copy(), [], []
+        x, state = point.x, point.state
+        bend, slopes, curvatures = np.zeros(x.shape), [], []
+        bend[:, : x.shape[-1] - self.n_cells] = self.weight(state)[:, None]
+        if self.family.barrier is not None:
+            bend += state.duals
         for term, q, estimate, multiplier in zip(
             self.terms, point.signals, state.estimates, state.multipliers, strict=True
         ):
-            rows = term.rows.at(x)
             slope, curvature = term.expand(q, state.penalty, estimate, multiplier)
-            gradient[:, : rows.shape[1]] += rows.transpose(slope)
-            if self.family.curved:
-                predicted[:, : rows.shape[1]] += rows.transpose(multiplier)
             slopes.append(slope)
-            curvatures.append((rows, curvature))
-        if (shares := self.family.barrier) is not None:
-            gradient -= state.barrier[:, None] * shares / (x + TINY)
-            bend += state.duals
-        return gradient, predicted, bend, slopes, curvatures
+            curvatures.append((term.rows.at(x), curvature))
+        return bend, slopes, curvatures
+
+    def gradient(self, point: Point, slopes: Sequence[Array], curvatures: Curvatures) -> Array:
+        """Return the gradient in x of the divergence and of terms that have these `slopes`."""
+        gradient = self.weight(point.state)[:, None] * point.tilt
+        gradient[:, point.x.shape[-1] - self.n_cells :] = 0
+        for slope, (rows, _) in zip(slopes, curvatures, strict=True):
+            gradient[:, : rows.shape[1]] += rows.transpose(slope)
+        return gradient
 
     def propose(self, point: Point, damping: Array) -> tuple[Point, Array]:
         """Take one damped Newton step. See `umaxent.core.newton.Objective`."""
         family, x, state = self.family, point.x, point.state
-        gradient, predicted, plain, slopes, curvatures = self.expand(point)
+        plain, slopes, curvatures = self.expand(point)
+        gradient = self.gradient(point, slopes, curvatures)
+        if (shares := family.barrier) is not None:
+            gradient -= (push := state.barrier[:, None] * shares / (x + TINY))
         bend, unit = plain, damping
         if curved := family.curved:
             # A log-linear family is curved in p, which adds the Lagrangian's gradient.
-            extra = family.centre(predicted, x)
+            extra = family.centre(self.gradient(point, state.multipliers, curvatures), x)
             extra[:, curved:] = 0
-            if np.count_nonzero(damping):
-                unit = damping * self.weight(state)
-                extra -= np.minimum(damping, 1)[:, None] * np.minimum(extra, 0)
-            bend = plain + extra
+            # Damping also drops negative curvature, without which steps cannot cross a flat valley.
+            extra -= np.minimum(damping, 1)[:, None] * np.minimum(extra, 0)
+            bend, unit = plain + extra, damping * self.weight(state)
         change = family.solve(x, bend, curvatures, -gradient[:, None], unit)[:, 0]
         log_x, flow = self.log_prior + point.tilt, x * change
         fraction = family.limit(change, log_x, damping)
@@ -201,9 +205,8 @@ class Problem(NamedTuple):
             multipliers.append(old + fraction * (new - old))
             aims.append(q + fraction * shift)
         duals = state.duals
-        if (shares := family.barrier) is not None:
-            new = state.barrier[:, None] * shares / (x + TINY) - duals * change
-            duals = np.maximum(new, (1 - TO_BOUNDARY) * duals)
+        if shares is not None:
+            duals = np.maximum(push - duals * change, (1 - TO_BOUNDARY) * duals)
         moved = self.measure(point.tilt + taken)
         for i, term in enumerate(self.terms):
             if isinstance(term, Bound):
@@ -219,7 +222,8 @@ class Problem(NamedTuple):
 
         decrease = np.abs(np.vecdot(family.centre(gradient, x), flow))
         length = np.sqrt(np.vecdot(np.maximum(x, trial.x) * taken, taken)) / fraction[:, 0]
-        if self.relative:
+        if self.relative or shares is not None:
+            # A step among improbable states is long too, if it changes the value much.
             length = np.maximum(length, np.sqrt(decrease / (np.abs(point.value) + 1)))
         return trial, np.where(decrease < self.accuracy(point), 0, length)
 
@@ -249,7 +253,7 @@ class Problem(NamedTuple):
         """
         if self.family.barrier is None:
             return np.zeros(point.x.shape, dtype=bool)
-        bend, _, curvatures = self.expand(point)[2:]
+        bend, _, curvatures = self.expand(point)
         force, none = -point.state.duals[:, None], 0 * point.value
         return self.family.solve(point.x, bend, curvatures, force, none)[:, 0] < -1 / 3
 

@@ -69,7 +69,7 @@ def search(
         count = min(count, MAX_WORK // step_cost(problem))
         if not len(pending) or (number and not count):
             break
-        spread, penalty = np.exp(np.linspace(*np.log(spreads), count)), np.resize(penalties, count)
+        spread, penalty = np.geomspace(spreads[0], spreads[1], count), np.resize(penalties, count)
         n_tried = min(SCREENED, MAX_ENTRIES // (breadth * count) + 1) if screened and number else 1
         if n_tried > 1:
             spread, penalty = np.geomspace(*FAR, count).repeat(n_tried), 30 * penalty

@@ -16,14 +16,14 @@ import numpy as np
 from umaxent.core.batch import Array, join
 from umaxent.core.family import Curvatures, centre
 from umaxent.core.linear import FORCING, ROUNDING, TINY, conjugate_gradients, solve_linear
-from umaxent.core.operator import MAX_EXPANDED, Operator
+from umaxent.core.operator import MAX_EXPANDED, OVERHEAD, Operator
 from umaxent.core.terms import Curvature
 
 # A factorisation runs from the processor's cache: so many of its multiplications take as long as
 # one in a product with a vector. A step of conjugate gradients takes OVERHEAD of those at least.
-CACHED, OVERHEAD = 10, 1e5
+CACHED = 10
 # Conjugate gradients are not tried with fewer steps than the first, nor past the second.
-STEPS = (10, 2000)
+STEPS = (5, 2000)
 
 
 def solve_system(
@@ -75,7 +75,7 @@ def apart(
 
 def is_few(rows: Operator, curvature: Any) -> bool:
     plain = isinstance(curvature, Curvature) and not curvature.outer
-    return plain and rows.is_dense and rows.shape[0] <= STEPS[0]
+    return plain and rows.is_dense and rows.shape[0] <= CACHED
 
 
 def cheapest(n_states: int, curvatures: Curvatures) -> tuple[float, Callable[..., Array]]:

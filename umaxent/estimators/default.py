@@ -31,6 +31,7 @@ from umaxent.core.descent import SAME_POINT, descend
 from umaxent.core.likelihood import Statistic
 from umaxent.core.linear import ROUNDING
 from umaxent.core.optimiser import HELD, State
+from umaxent.core.search import MAX_WORK, step_cost
 from umaxent.estimators.exact import solve_exact
 from umaxent.estimators.learned import across_tables
 from umaxent.estimators.likelihood import best_of, break_ties, penalised, solve_ml
@@ -84,7 +85,8 @@ def solve_default(model: Model, seed: int) -> Solution:
         # One more step, a tenth of the way further in 1 / c, restores both.
         tilt, penalty = mean[:, :-2], np.exp(mean[:, -2])
         last = start.problem._replace(terms=(*problem.terms, start.problem.terms[-1]))
-        point = step(moved(last, tilt), 10 * penalty / statistic.size, state)[1]
+        last = moved(last, tilt)._replace(entropy=10 * penalty / statistic.size)
+        point = step(last, *last.measure(0 * tilt)[::3], state)[0]
     solution = Solution.of(
         point.x, origin + tilt + point.tilt, optimal=False, n_cells=problem.n_cells
     )._replace(penalty=penalty, converged=converged)
@@ -151,8 +153,9 @@ def advance(last: Stage, average: Average) -> tuple[Stage, Average, Array]:
     # If the variance still grows at the path's end, take what it would be at a tenth of that c.
     gain *= 10**power
     value += (done * np.interp(gain, GAIN, (1, 0)))[:, None] * (here - value)
-    ratio = np.interp(power, (0, 0.6, 1.8, 2), (LONG, SHORT, SHORT, LONG))
-    return stage, Average(value, weight, passed, np.where(spent, LONG, ratio)), done
+    ratio = np.exp(np.interp(power, (0.1, 0.6, 1.8, 2), np.log([LONG**2, SHORT, SHORT, LONG])))
+    ratio = np.where(penalty > LEAST_PENALTY, np.where(spent, LONG, ratio), SHORT)
+    return stage, Average(value, weight, passed, ratio), done
 
 
 def across_maxima(
@@ -164,6 +167,8 @@ def across_maxima(
     `end`, if it is another point and is tied, or if the path failed.
     """
     problem, size = penalised(posed.problem, statistic, LEAST_PENALTY), statistic.size
+    if step_cost(problem) > MAX_WORK and solution.converged.all():  # No other start would be run.
+        return solution
     own = descend(problem, np.arange(len(size)), end, np.full(len(size), HELD), NEGLIGIBLE / size)
     optima = across_tables(problem, seed, posed.convex, own)
     found = best_of(optima, np.False_, problem, size)

@@ -32,7 +32,7 @@ from umaxent.estimators.likelihood import penalised
 # in all: the larger the problem, the smaller the relative error of one probe.
 PROBES, PROBE_ENTRIES = 64, 2**15
 # A stage divides c by the first: with longer steps, an ill-conditioned channel's noise is fitted.
-# Steps may lengthen toward the second where no estimate will be taken.
+# Where no estimate will be taken it may be the second, or its square once the path levels off.
 SHORT, LONG = 2**0.5, 4.0
 
 
@@ -85,12 +85,11 @@ class Stage(NamedTuple):
     def next(self, penalty: Array) -> "Stage":
         """Take the step to this penalty."""
         size, weight = self.size, 1 / (1 / penalty - 1 / self.penalty)
-        problem, point, converged = step(
-            moved(self.problem, self.point.tilt), weight / size, self.point.state
-        )
+        problem = moved(self.problem, self.point.tilt)._replace(entropy=weight / size)
+        point, converged = step(problem, self.point.x, self.point.signals, self.point.state)
         family, function, tilt = problem.family, self.likelihood, self.tilt + point.tilt
         x, q, none = point.x, point.signals[-1], 0 * size
-        bend, _, (*constraints, (rows, _)) = problem.expand(point)[2:]
+        bend, _, (*constraints, (rows, _)) = problem.expand(point)
         gradient = function.gradient(q)
         information = function.curvature(q, gradient)
 
@@ -129,13 +128,12 @@ def moved(problem: Problem, tilt: Array) -> Problem:
     return problem._replace(log_prior=problem.log_prior + tilt)
 
 
-def step(problem: Problem, entropy: Array, state: State) -> tuple[Problem, Point, Array]:
-    """Take a proximal step from the prior, with the multipliers of an earlier `state`."""
-    problem = problem._replace(entropy=entropy)
-    state = state._replace(penalty=np.full(len(entropy), np.sqrt(HELD)))
-    start = problem.point(*problem.measure(np.zeros_like(problem.log_prior)), state)
+def step(problem: Problem, x: Array, signals: Any, state: State) -> tuple[Point, Array]:
+    """Take a proximal step from the prior x, with the multipliers of an earlier `state`."""
+    state = state._replace(penalty=np.full(len(x), np.sqrt(HELD)))
+    start = problem.point(x, np.zeros(x.shape), np.zeros(len(x)), signals, state)
     # It ends with a short Newton step, which is nearly always its first.
-    return problem, *problem.solve(start, shortest=np.sqrt(PACE))
+    return problem.solve(start, shortest=np.sqrt(PACE))
 
 
 def of_p(problem: Problem) -> Array:

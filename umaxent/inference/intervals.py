@@ -25,6 +25,7 @@ MAX_FREE, MAX_CURVED = 256, 1024
 MAX_TARGET_ENTRIES = 2**24
 # A function's derivatives take two calls of it for each state, so there may be at most so many.
 MAX_SMOOTH = 2**14
+WHOLE_LINE = (-np.inf, np.inf)
 
 
 class Estimate(NamedTuple):
@@ -74,7 +75,7 @@ def weight_ends(chunk: Chunk, level: float) -> Array:
     if model.features is None:
         return np.zeros((len(chunk.rows), 0, 2))
     # Regressing log p on the features gives the weights; under p, underflow in a tail is harmless.
-    p = chunk.states(open_at(chunk, chunk.estimate))
+    p = open_at(chunk, chunk.estimate)[:, : model.prior.shape[-1]]
     tilts, idle = orthonormal(chunk, p)
     each = weights_of(model, tilts).mT
     scores = each @ (tilts * p[:, None])
@@ -82,8 +83,7 @@ def weight_ends(chunk: Chunk, level: float) -> Array:
     ends = ends_of(chunk, Weights(scores, offset), level)
     # A weight that has a part in a tilt which moves no probability may be anything.
     free = np.abs(weights_of(model, idle)) > TOUCHED**2 * np.sqrt(np.vecdot(each, each))[:, None]
-    ends[free.any(axis=1) & ~chunk.infeasible[:, None]] = -np.inf, np.inf
-    return ends
+    return np.where((free.any(axis=1) & ~chunk.infeasible[:, None])[..., None], WHOLE_LINE, ends)
 
 
 def yield_ends(chunk: Chunk, level: float) -> Array:

@@ -18,8 +18,7 @@ from umaxent.inference.solved import Solved
 
 T = TypeVar("T")
 
-# Where exact signals must be weighed against counts, they are a sample so many times larger: enough
-# for three digits, and not so much as to lose the others in rounding.
+# Exact signals through a calibrated channel count as a sample this many times the calibration's.
 AS_EXACT = 1e4
 
 
