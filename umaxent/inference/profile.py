@@ -119,12 +119,14 @@ class Ends(NamedTuple):
         radius = np.sqrt(np.minimum(cutoff / size_of(chunk.statistic, len(self.base))[owner], 1))
         entries = n_entries((chunk.posed.problem, chunk.statistic)) // len(self.base)
         parts, (penalty, barrier) = [], ATTEMPTS[attempt]
+        # No run gets lost outside a convex region, and a higher ρ would only shorten its steps.
+        penalties = np.where(chunk.posed.convex[owner], ATTEMPTS[0][0], penalty)
         for runs in pieces(np.arange(len(owner)), 4 * MAX_ENTRIES // entries):
             problem = self.problem(owner[runs], which[runs], cutoff[runs], width[runs])
             start, ones = inside(problem, tilt[runs], barrier * radius[runs]), np.ones(len(runs))
             same_end = np.unique(owner[runs] + 1j * which[runs], return_inverse=True)[1]
             parts.append(
-                descend(problem, runs - runs[0], start, penalty * ones, barrier * ones, same_end)
+                descend(problem, runs - runs[0], start, penalties[runs], barrier * ones, same_end)
             )
         found = join(parts)
         # The barrier holds an end back by up to its accuracy.
