@@ -209,6 +209,16 @@ def test_with_noisy_labels_an_outlier_does_not_hide_the_maximum(seed, size):
     assert fit.status == "ok" and fit.loglik > np.log(chances).sum() - 1e-6
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_several_outliers_of_either_label_leave_the_maximum_of_the_classifier(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((200, 3))
+    y = draw(softmax(X @ rng.normal(size=(3, 4)), axis=1), rng)
+    X[range(6), rng.integers(3, size=6)] *= 10.0 ** np.array([2, 3, 4, 6, 8, 8])
+    fit, model = um.conditional_maxent(by_class(X, 4), y), um.MaxEntClassifier(np.inf).fit(X, y)
+    assert fit.loglik == pytest.approx(model.loglik(X, y), abs=1e-5)
+
+
 def test_running_out_of_steps_raises():
     with pytest.raises(um.ConvergenceError):
         um.conditional_maxent(*choices(), max_iter=1)

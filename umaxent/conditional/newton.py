@@ -5,6 +5,7 @@ meets the balance equations exactly, and leaves p positive if that change is abo
 solution of those equations exists if and only if the weights are finite (Stiemke's lemma).
 """
 
+from math import hypot
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.linalg import lapack
 
 from umaxent.conditional.likelihood import ALL, Model, Point, least_gain
 from umaxent.core.batch import Array
-from umaxent.core.linear import SINGULAR, solve_downhill
+from umaxent.core.linear import ROUNDING, SINGULAR, solve_downhill
 from umaxent.core.quasi_newton import Preconditioner, minimise
 
 # Through a channel the curvature is a difference of two terms, and less than this is rounding.
@@ -21,21 +22,25 @@ FLAT_NOISY = 1e-9
 DIVERGING = 0.1
 # Each step towards infinite weights gains only a factor of e, and outliers need as many again.
 MAX_STEPS = 200
-# Levenberg-Marquardt damping, as a multiple of the gradient's norm. Far from an optimum the
-# curvature may be near 0, and no step is then longer than 1 / DAMPING.
-DAMPING = 0.3
+# No step is longer than this, or than θ itself: far from an optimum the curvature may be near 0.
+RADIUS = 3.0
 # A Hessian is used again while each step leaves less than this part of the gradient.
 REUSE = 0.03
 
 
 def inverse_hessian(model: Model, point: Point) -> Preconditioner:
-    """Return the damped inverse, turned downhill wherever the curvature is negative."""
-    hessian = model.hessians(point)[0]
-    hessian.flat[:: model.size + 1] += DAMPING * np.linalg.norm(point.gradient)
+    """Return the map from a gradient to minus the step, which is downhill and not too long."""
+    hessian, radius = model.hessians(point)[0], max(RADIUS, hypot(*point.theta))
     factor, failed = lapack.dpotrf(hessian)
-    if failed or not model.size:
-        return lambda gradient: solve_downhill(hessian, gradient[None], SINGULAR)[0]
-    return lambda gradient: lapack.dpotrs(factor, gradient)[0]
+
+    def solve(gradient: Array) -> Array:
+        if failed or not model.size:
+            step = solve_downhill(hessian, gradient[None], SINGULAR)[0]
+        else:
+            step = lapack.dpotrs(factor, gradient)[0]
+        return step / max(1, hypot(*step) / radius)
+
+    return solve
 
 
 def descend(
@@ -57,6 +62,12 @@ def descend(
         max_iterations=max_steps,
         memory=0,
     )
+
+
+def refined(model: Model, point: Point) -> Point:
+    """Square the error by one more step, unless rounding has made that step useless."""
+    trial = model.evaluate(point.theta - inverse_hessian(model, point)(point.gradient))
+    return trial if trial.value <= point.value + ROUNDING else point
 
 
 class Axes(NamedTuple):

@@ -9,7 +9,6 @@ from scipy.linalg import lapack
 
 from umaxent.conditional.coordinates import squared
 from umaxent.conditional.likelihood import Point
-from umaxent.conditional.newton import DAMPING
 from umaxent.conditional.softmax import Softmax
 from umaxent.core.batch import Array
 from umaxent.core.quasi_newton import Preconditioner
@@ -20,6 +19,9 @@ ROWS_PER_COLUMN = 15
 JITTER = 1e-5
 # No curvature is taken to be below this part of the mean, so a vanished class takes a finite step.
 FLOOR = 1e-12
+# Levenberg-Marquardt damping, as a multiple of the gradient's norm. Without it, nearly separable
+# data take up to ten times the steps.
+DAMPING = 0.3
 
 
 def preconditioner(model: Softmax, point: Point) -> Preconditioner:

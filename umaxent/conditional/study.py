@@ -172,7 +172,7 @@ class Study:
         if not self.noisy or not (self.design.basis.shape[0] or self.recipe):
             model = self.model(self.matrix)
             end, converged = newton.descend(model, np.zeros(model.size), max_steps)
-            theta = end.theta - converged * newton.inverse_hessian(model, end)(end.gradient)
+            theta = newton.refined(model, end).theta if converged else end.theta
             return Maxima(theta[None], np.zeros((1, 0)), np.array([end.value]), converged)
         family, posed, statistic = self.posed
         found = take(maximise(posed, statistic, seed), 0)
