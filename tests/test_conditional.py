@@ -165,10 +165,11 @@ def test_separation_raises_names_the_feature_and_keeps_the_limit():
     assert um.conditional_maxent(features, [0, 0, 1, 1, 1], C=1.0).ok
 
 
-def test_a_rate_below_the_false_positive_rate_is_separation():
-    features = by_class([0, 0, 1, 1], 2)
+@pytest.mark.parametrize("others", [1, 1e7])
+def test_a_rate_below_the_false_positive_rate_is_separation(others):
+    features, counts = by_class([0, 0, 1, 1], 2), [5, 95, 58 * others, 42 * others]
     with pytest.raises(um.SeparationError):
-        um.conditional_maxent(features, [1, 0, 1, 0], channel=NOISE, sample_weight=[5, 95, 58, 42])
+        um.conditional_maxent(features, [1, 0, 1, 0], channel=NOISE, sample_weight=counts)
 
 
 def test_separation_is_found_exactly_when_a_linear_program_finds_it():

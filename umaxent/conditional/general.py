@@ -154,7 +154,7 @@ def conditional_maxent(
     calibration : bool
         Whether a channel that was estimated from counts is fitted too, or is taken as exact.
     max_iter : int
-        The most Newton steps; with a channel, the most that follow the search.
+        The most Newton steps. With a known channel they follow the search.
     check : bool
         Whether a failure raises, or is only marked in `fit.ok` and `fit.status`.
     rng : int or Generator

@@ -15,7 +15,7 @@ from scipy.special import entr
 from umaxent.conditional import newton
 from umaxent.conditional.design import Design, Linear, distinct
 from umaxent.conditional.label_channels import LabelChannels
-from umaxent.conditional.likelihood import Labels, least_gain
+from umaxent.conditional.likelihood import Labels
 from umaxent.core.batch import Array, join, take
 from umaxent.core.calibrated import Recipe
 from umaxent.core.group_rows import CalibratedGroupRows, GroupRows, Groups
@@ -26,7 +26,7 @@ from umaxent.core.optimiser import Problem
 from umaxent.core.tables import flatten
 from umaxent.core.terms import Curvature, Penalty
 from umaxent.data.table import check_entry_count
-from umaxent.estimators.likelihood import maximise, penalised
+from umaxent.estimators.likelihood import maximise
 from umaxent.estimators.posing import Posed, add_tables
 
 # The Hessian is dense and is factored at every step.
@@ -141,8 +141,7 @@ class Study:
             own = Groups(n_groups + np.arange(n_features), len(design.mass))
             terms.append(Penalty(GroupRows(entries, own), Ridge(n_states), np.ones((1, 1))))
         family, total = Grouped(design.basis, design.mass, design.downweights), self.counts.sum()
-        accuracy = min(least_gain(self.counts / total), Problem._field_defaults["absolute"])
-        problem = Problem(family, np.log(family.even), np.zeros(1), tuple(terms), accuracy)
+        problem = Problem(family, np.log(family.even), np.zeros(1), tuple(terms))
 
         groups, scale = Groups(self.group, len(design.mass)), 1 / design.mass[self.group]
         counts = self.counts[None]
@@ -167,23 +166,25 @@ class Study:
         root = np.sqrt(self.ridge) * self.design.to_user
         return Linear(basis, Labels.of(matrix, self.signal, self.counts), root.T @ root)
 
-    def solve(self, seed: int, max_steps: int = newton.MAX_STEPS) -> Maxima:
-        """Search for the maxima; or for clean signals, minimise the convex dual."""
-        if not self.noisy or not (self.design.basis.shape[0] or self.recipe):
-            model = self.model(self.matrix)
-            end, converged = newton.descend(model, np.zeros(model.size), max_steps)
-            theta = newton.refined(model, end).theta if converged else end.theta
-            return Maxima(theta[None], np.zeros((1, 0)), np.array([end.value]), converged)
+    def search(self, seed: int) -> Maxima:
         family, posed, statistic = self.posed
         found = take(maximise(posed, statistic, seed), 0)
         # Ties go to the most entropic, or rounding could choose the infinite end of a ridge.
         best = found.score < found.score[0] + 3 * posed.problem.absolute
         order = np.argsort(-entr(found.x[:, : family.curved]).sum(axis=-1) * best, kind="stable")
         found = take(found, order[np.isfinite(found.score[order])])
-        tilt, x, score = found.tilt, found.x, found.score
-        if not (converged := found.converged[0]):
-            problem = penalised(posed.problem, statistic, 0.0)
-            start = problem.start(tilt[:1], 1.0, problem.absolute / 3)
-            last, (converged,) = problem.solve(start, max_steps)
-            tilt[:1], x[:1], score[:1] = last.tilt, last.x, problem.objective(last)
-        return Maxima(family.weights(tilt[None])[0], x[:, family.curved :], score, bool(converged))
+        theta, cells = family.weights(found.tilt[None])[0], found.x[:, family.curved :]
+        return Maxima(theta, cells, found.score, bool(found.converged[0]))
+
+    def solve(self, seed: int, max_steps: int = newton.MAX_STEPS) -> Maxima:
+        """Search, unless the problem is convex. With known channels, finish by Newton's method."""
+        size = self.design.basis.shape[0]
+        found = Maxima(np.zeros((1, size)), np.zeros((1, 0)), np.zeros(1), False)
+        if self.recipe or (self.noisy and size):
+            found = self.search(seed)
+        if self.recipe:
+            return found
+        model = self.model(self.matrix)
+        end, converged = newton.descend(model, found.theta[0], max_steps)
+        found.theta[0] = (newton.refined(model, end) if converged and not self.noisy else end).theta
+        return found._replace(converged=converged or found.converged)
