@@ -116,7 +116,7 @@ def _spread(sizes: Array, typical: float) -> float:
     Otherwise they are the column's information, as in a narrow basis function.
     """
     upper = sizes[sizes >= typical]
-    if (upper[1:] > OUTLIER * upper[:-1]).any() and sizes[-1] <= MAX_OUTLIER * typical:
+    if (upper[1:] > OUTLIER**0.5 * upper[:-1]).any() and sizes[-1] <= MAX_OUTLIER * typical:
         return typical
     return max(typical, sizes[-3 - len(sizes) // 1000 :][0] / OUTLIER)
 

@@ -43,9 +43,7 @@ def inverse_hessian(model: Model, point: Point) -> Preconditioner:
     return solve
 
 
-def descend(
-    model: Model, theta: Array, max_steps: int = MAX_STEPS, relative: float = 0.0
-) -> tuple[Point, bool]:
+def descend(model: Model, theta: Array, max_steps: int = MAX_STEPS) -> tuple[Point, bool]:
     """Return where Newton's method stops, and whether it converged."""
     norms = [0.0]
 
@@ -58,7 +56,6 @@ def descend(
         theta,
         refresh,
         tolerance=least_gain(model.labels.share),
-        relative=relative,
         max_iterations=max_steps,
         memory=0,
     )

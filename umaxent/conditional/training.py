@@ -46,13 +46,19 @@ class Training(NamedTuple):
     def has_hessian(self) -> bool:
         return self.model.whitened and self.model.size <= MAX_HESSIAN
 
+    @property
+    def cheap(self) -> bool:
+        model = self.model
+        return self.has_hessian and len(model.labels.share) * (model.size + 10) ** 2 <= CHEAP
+
     def descend(
         self, theta: Array, nats: float | None = None, steps: float = np.inf
     ) -> tuple[Point, bool]:
         """Descend to the fit's tolerance, or until there are fewer than `nats` to gain."""
-        model, relative = self.model, 0.0 if nats or self.model.outliers else self.tolerance
-        if self.has_hessian and len(model.labels.share) * (model.size + 10) ** 2 <= CHEAP:
-            return newton.descend(model, theta, relative=relative * model.penalised)
+        model = self.model
+        if self.cheap:
+            return newton.descend(model, theta)
+        small = model.X.size * len(model.contrasts) <= CHEAP
 
         def refresh(step: int, point: Point) -> Preconditioner | None:
             return None if step % REFRESH else preconditioner(model, point)
@@ -62,7 +68,7 @@ class Training(NamedTuple):
             theta,
             refresh,
             tolerance=least_gain(model.labels.share, nats or NO_GAIN),
-            relative=relative * (model.X.size * len(model.contrasts) > CHEAP),
+            relative=0.0 if nats or small or model.outliers else self.tolerance,
             max_iterations=int(min(steps, self.max_steps)),
             memory=MEMORY,
         )
@@ -109,6 +115,7 @@ class Training(NamedTuple):
             return Result(point, status if converged else "not converged", point.theta)
         if self.separates_all(point):
             return Result(point, "separated", point.theta)
+        point = newton.refined(model, point) if self.cheap and converged else point
         # If some rows alone determine every weight, then all of them do.
         some = slice(None, None, max(1, len(labels.share) // (5 * model.size + 1000)))
         if not model.outliers and (result := self.checked(point, converged, some)).status == "ok":
