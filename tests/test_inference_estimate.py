@@ -140,3 +140,9 @@ def test_an_end_that_does_not_converge_is_the_widest_and_is_counted():
 
     with pytest.warns(RuntimeWarning, match="of 2 ends of intervals did not converge"):
         assert np.isinf(fitted(A, [430, 345, 225]).estimate(rough)[2:]).any()
+
+
+def test_a_pole_is_found_at_the_very_edge_of_the_region():
+    fit = fitted(0.6 * np.eye(10) + 0.04, [600, 50, 48, 47, 52, 49, 30, 31, 35, 33])
+    edge = fit.interval()[0, 1] - 1e-3
+    assert fit.estimate(lambda p: 1 / (edge - p[0]))[2:] == (-np.inf, np.inf)

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array, take
+from umaxent.core.batch import Array, join, take
 from umaxent.core.linear import TINY
 from umaxent.data import checks
 from umaxent.estimators.posing import weights_of
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.solved import Solved
 from umaxent.inference.spread import TOUCHED, Spread, detectable, open_at, orthonormal, spread
+from umaxent.inference.targets import Linear
 from umaxent.inference.yields import as_shares, exposure
 
 # The largest side of a square matrix over the states.
@@ -21,10 +22,10 @@ TIED = 1e-3
 
 def spread_of(chunk: Chunk, of: str | Array) -> Spread:
     """Return the spread of "p", of the "weights", or of `of @ p` for a stack (n, m, n_states)."""
-    n_states, weights = chunk.model.prior.shape[-1], isinstance(of, str) and of == "weights"
+    weights = isinstance(of, str) and of == "weights"
     x = chunk.estimate if weights else detectable(chunk, chunk.estimate)
     at = x if weights else open_at(chunk, x)
-    p = at[:, :n_states]
+    p = chunk.states(at)
 
     def image(tilts: Array, flows: Array) -> Array:
         """Map a stack of changes in log p, or in p, to changes in the quantities."""
@@ -33,11 +34,7 @@ def spread_of(chunk: Chunk, of: str | Array) -> Spread:
         return flows if isinstance(of, str) else flows @ of.mT
 
     if chunk.posed.basis is None:
-        every = (
-            np.broadcast_to(np.eye(n_states), (len(x), n_states, n_states))
-            if isinstance(of, str)
-            else of
-        )
+        every = Linear(np.eye(p.shape[-1])).gradients(p) if isinstance(of, str) else of
         found = spread(chunk, x, at, every)
     else:
         tilts, idle = orthonormal(chunk, p)
@@ -45,29 +42,23 @@ def spread_of(chunk: Chunk, of: str | Array) -> Spread:
         each = image(tilts, tilts * p[:, None]).mT
         unseen = each @ (unseen @ (tilts * np.sqrt(p)[:, None]).mT)
         if weights:
-            unseen = np.concatenate([unseen, weights_of(chunk.model, idle).mT], axis=-1)
+            unseen = join([unseen, weights_of(chunk.model, idle).mT], axis=-1)
         unseen *= (np.vecdot(unseen, unseen) > TOUCHED**2 * np.vecdot(each, each))[..., None]
         found = Spread(each @ (left @ right.mT), each, unseen)
     if chunk.posed.convex.all():
         return found
-    # An equally good maximum, such as a mirror image, leaves open whatever it moves far.
-    maxima = chunk.maxima
-    top = take(chunk.top, maxima.owner)
-    rival = np.zeros(found.left.shape[:2])
-    for i in np.flatnonzero(
-        (maxima.deviance < top.deviance + TIED) & (maxima.x != top.x).any(axis=-1)
-    ):
-        row, moves = maxima.owner[i], np.zeros((2, len(x), 1, n_states))
-        moves[:, row, 0] = [
-            (a[i] - b[i])[:n_states] for a, b in zip(maxima[1:3], top[1:3], strict=True)
-        ]
-        move = image(*moves)[row, 0]
-        far = (
-            move**2
-            > np.vecdot(found.left[row], found.right[row]) + (TOUCHED * np.abs(move).max()) ** 2
-        )
-        rival[row, far] = move[far]
-    return found._replace(unseen=np.concatenate([found.unseen, rival[..., None]], axis=-1))
+    # A quantity is not identified if an equally good maximum, such as a mirror image, moves it by
+    # more than its standard error.
+    maxima, top = chunk.maxima, take(chunk.top, chunk.maxima.owner)
+    variance, moved = np.vecdot(found.left, found.right), np.zeros(found.left.shape[:2])
+    tied = (maxima.deviance < top.deviance + TIED) & (maxima.x != top.x).any(axis=-1)
+    for i in np.flatnonzero(tied):
+        row, moves = maxima.owner[i], np.zeros((2, len(x), 1, x.shape[-1]))
+        moves[:, row, 0] = maxima.tilt[i] - top.tilt[i], maxima.x[i] - top.x[i]
+        move = image(*chunk.states(moves))[row, 0]
+        far = move**2 > variance[row] + (TOUCHED * np.abs(move).max()) ** 2
+        moved[row, far] = move[far]
+    return found._replace(unseen=join([found.unseen, moved[..., None]], axis=-1))
 
 
 def errors_of(found: Spread) -> Array:
@@ -78,9 +69,8 @@ def errors_of(found: Spread) -> Array:
 def covariance_of(found: Spread) -> Array:
     unseen = found.unseen / np.sqrt(np.vecdot(found.unseen, found.unseen) + TINY)[..., None]
     shared = unseen @ unseen.mT
-    return np.where(
-        np.abs(shared) > TOUCHED, np.copysign(np.inf, shared), found.left @ found.right.mT
-    )
+    finite = found.left @ found.right.mT
+    return np.where(np.abs(shared) > TOUCHED, np.copysign(np.inf, shared), finite)
 
 
 def uncertainty(fit: Solved, of: str, calibration: bool | None, *, square: bool) -> Any:

@@ -20,7 +20,7 @@ from umaxent.core.descent import MAX_ENTRIES, pieces
 from umaxent.core.family import even_on
 from umaxent.core.linear import TINY
 from umaxent.estimators.likelihood import UNSEEN
-from umaxent.inference.likelihood import Chunk, each_chunk
+from umaxent.inference.likelihood import AS_EXACT, Chunk, each_chunk
 from umaxent.inference.samples import Samples
 from umaxent.inference.solved import Solved
 from umaxent.inference.spread import orthonormal, respond
@@ -32,8 +32,6 @@ IMPOSSIBLE = 1e-3
 WIDE, REACH = 12, 24
 # Those sums are made once for all the counts whose log odds agree to so many decimals.
 DIGITS = 4
-# Exact signals weigh so many times the counts: enough for three digits, and no threat to the rest.
-EXACT = 1e4
 
 
 class Goodness(NamedTuple):
@@ -72,9 +70,9 @@ def goodness(chunk: Chunk) -> Goodness:
         return Goodness(found, df, np.ones(n))
     if chunk.posed.basis is None:
         # Counts are whole, so a state that one count fewer would empty does not follow them.
-        p = top.x[:, : chunk.occupied.shape[-1]]
+        p = chunk.states(top.x)
         fewer = np.minimum(leverage, samples.counts) / np.sqrt(samples.expected + TINY)
-        less = fitted.response(-fewer)[:, : p.shape[-1]]
+        less = chunk.states(fitted.response(-fewer))
         if ((steady := chunk.occupied & (p + less > 0)) != chunk.occupied).any():
             fitted = Projection(chunk, samples, steady)
             leverage = fitted.leverage()
@@ -95,7 +93,7 @@ class Projection:
 
     def __init__(self, chunk: Chunk, samples: Samples, occupied: Array) -> None:
         self.chunk, self.samples, self.at = chunk, samples, chunk.top.x.copy()
-        self.p = self.at[:, : occupied.shape[-1]]
+        self.p = chunk.states(self.at)
         if chunk.posed.basis is None:
             self.p[...] = (even_on(occupied) + self.p * occupied) / 2
         else:
@@ -104,7 +102,7 @@ class Projection:
 
     def flows(self, forces: Array) -> Array:
         """Apply the inverse of the information to a stack of forces."""
-        change = respond(self.chunk, self.at, self.information, EXACT, UNSEEN, forces)
+        change = respond(self.chunk, self.at, self.information, AS_EXACT, UNSEEN, forces)
         return change * (self.at / self.chunk.statistic.size[:, None])[:, None]
 
     def response(self, change: Array) -> Array:

@@ -35,7 +35,7 @@ MAX_ENTRIES = 2**22
 # Past this many, the search for the least entropy would take more than seconds, and is left out.
 SEARCH_ENTRIES = 2**16
 # The walk over vertices usually stops after two or three.
-MAX_HOPS = 10
+MAX_VERTICES = 10
 # The default would let a vertex miss the signals by more than a solution may.
 LINPROG = {"primal_feasibility_tolerance": 1e-10}
 # A direction of the channel is used only if the fit's residual moves it by less than this.
@@ -223,11 +223,11 @@ class Polytope(NamedTuple):
         """Go from vertex to vertex, each the best for the tangent of KL at the last."""
         masses = self.prior
         slopes = -np.log(self.prior) + np.linspace(0, 1, len(masses))  # The slant breaks ties.
-        for _ in range(MAX_HOPS):
-            hop = linprog(-slopes, A_eq=self.rows, b_eq=self.target, options=LINPROG)
-            if not hop.success or np.allclose(hop.x, masses):
+        for _ in range(MAX_VERTICES):
+            step = linprog(-slopes, A_eq=self.rows, b_eq=self.target, options=LINPROG)
+            if not step.success or np.allclose(step.x, masses):
                 break
-            masses = hop.x
+            masses = step.x
             slopes = np.log(np.maximum(masses / self.prior, 1))
         return self.distribution(masses)
 

@@ -25,7 +25,6 @@ MAX_FREE, MAX_CURVED = 256, 1024
 MAX_TARGET_ENTRIES = 2**24
 # A function's derivatives take two calls of it for each state, so there may be at most so many.
 MAX_SMOOTH = 2**14
-WHOLE_LINE = (-np.inf, np.inf)
 
 
 class Estimate(NamedTuple):
@@ -75,7 +74,7 @@ def weight_ends(chunk: Chunk, level: float) -> Array:
     if model.features is None:
         return np.zeros((len(chunk.rows), 0, 2))
     # Regressing log p on the features gives the weights; under p, underflow in a tail is harmless.
-    p = open_at(chunk, chunk.estimate)[:, : model.prior.shape[-1]]
+    p = chunk.states(open_at(chunk, chunk.estimate))
     tilts, idle = orthonormal(chunk, p)
     each = weights_of(model, tilts).mT
     scores = each @ (tilts * p[:, None])
@@ -83,7 +82,8 @@ def weight_ends(chunk: Chunk, level: float) -> Array:
     ends = ends_of(chunk, Weights(scores, offset), level)
     # A weight that has a part in a tilt which moves no probability may be anything.
     free = np.abs(weights_of(model, idle)) > TOUCHED**2 * np.sqrt(np.vecdot(each, each))[:, None]
-    return np.where((free.any(axis=1) & ~chunk.infeasible[:, None])[..., None], WHOLE_LINE, ends)
+    ends[free.any(axis=1) & ~chunk.infeasible[:, None]] = -np.inf, np.inf
+    return ends
 
 
 def yield_ends(chunk: Chunk, level: float) -> Array:

@@ -18,7 +18,8 @@ from umaxent.inference.solved import Solved
 
 T = TypeVar("T")
 
-# Exact signals through a calibrated channel count as a sample this many times the calibration's.
+# Where exact signals must be weighed against counts, they are a sample so many times larger: enough
+# for three digits, and not so much as to lose the others in rounding.
 AS_EXACT = 1e4
 
 

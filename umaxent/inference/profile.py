@@ -79,22 +79,21 @@ class Ends(NamedTuple):
         values = self.targets.values(points.owner, self.chunk.states(points.x))
         return np.hstack([values, -values])
 
-    def best(self, points: Points, cutoff: Array) -> tuple[Array, Points]:
-        """Return each end's greatest value at the points within its cutoff, and that point."""
-        points = take(points, np.argsort(points.owner, kind="stable"))
-        owner, values = points.owner, self.values(points)
+    def best(self, points: Points, cutoff: Array) -> tuple[Array, Array]:
+        """Return each end's greatest value at the points within its cutoff, and the tilt there."""
+        values, order = self.values(points), np.argsort(points.owner, kind="stable")
         allowed = self.chunk.top.deviance[:, None] + cutoff * (1 + 10 * ACCURACY)
-        values[(points.deviance[:, None] > allowed[owner]) | np.isnan(values)] = -np.inf
-        first = np.flatnonzero(np.diff(owner, prepend=-1))
-        best = np.maximum.reduceat(values, first)
-        index = np.where(values == best[owner], np.arange(len(owner))[:, None], 0)
-        return best, take(points, np.maximum.reduceat(index, first))
+        values[(points.deviance[:, None] > allowed[points.owner]) | np.isnan(values)] = -np.inf
+        first = np.flatnonzero(np.diff(points.owner[order], prepend=-1))
+        best = np.maximum.reduceat(values[order], first)
+        index = np.where((values == best[points.owner])[order], order[:, None], 0)
+        return best, points.tilt[np.maximum.reduceat(index, first)]
 
-    def problem(self, owner: Array, which: Array, cutoff: Array, width: Array) -> Problem:
+    def problem(self, owner: Array, which: Array, cutoff: Array) -> Problem:
         """Pose these ends. Each objective is minus the distance from `base`, over `width`."""
         chunk, m = self.chunk, self.base.shape[-1] // 2
         problem, statistic = take((chunk.posed.problem, chunk.statistic), owner)
-        sign = np.where(which < m, 1, -1)
+        sign, width = np.where(which < m, 1, -1), self.width[owner, which]
         target = self.targets.term(owner, which % m, sign * self.base[owner, which], -sign / width)
         terms, accuracy = [*problem.terms, Penalty(*target, np.ones((len(owner), 1)))], ACCURACY
         if statistic:
@@ -113,16 +112,15 @@ class Ends(NamedTuple):
         self, owner: Array, which: Array, tilt: Array, cutoff: Array, attempt: int = 0
     ) -> tuple[Optima, Array]:
         """Solve from each start. Return where the runs stop, and each end: −∞ if its run failed."""
-        chunk, base, limit = self.chunk, self.base[owner, which], self.limit[owner, which]
-        moved = self.values(chunk.points(owner, tilt))[np.arange(len(owner)), which] - base
-        width = np.fmax(self.width[owner, which], np.where(np.isfinite(moved), moved, 0))
+        chunk = self.chunk
+        base, width, limit = take((self.base, self.width, self.limit), (owner, which))
         radius = np.sqrt(np.minimum(cutoff / size_of(chunk.statistic, len(self.base))[owner], 1))
         entries = n_entries((chunk.posed.problem, chunk.statistic)) // len(self.base)
         parts, (penalty, barrier) = [], ATTEMPTS[attempt]
         # No run gets lost outside a convex region, and a higher ρ would only shorten its steps.
         penalties = np.where(chunk.posed.convex[owner], ATTEMPTS[0][0], penalty)
         for runs in pieces(np.arange(len(owner)), 4 * MAX_ENTRIES // entries):
-            problem = self.problem(owner[runs], which[runs], cutoff[runs], width[runs])
+            problem = self.problem(owner[runs], which[runs], cutoff[runs])
             start, ones = inside(problem, tilt[runs], barrier * radius[runs]), np.ones(len(runs))
             same_end = np.unique(owner[runs] + 1j * which[runs], return_inverse=True)[1]
             parts.append(
@@ -217,9 +215,9 @@ def at_cutoff(
         again = wanted & (best - solved > tolerance) & (best < ends.limit)
         if not again.any():
             break
-        (owner, which), tilt = np.nonzero(again), at.tilt[again]
+        (owner, which), tilt = np.nonzero(again), at[again]
     value = np.minimum(np.maximum(best, solved), ends.limit)
-    return Found(value, failed & again, at.tilt, vanishing, cutoff), points
+    return Found(value, failed & again, at, vanishing, cutoff), points
 
 
 def finite_start(chunk: Chunk) -> Array:

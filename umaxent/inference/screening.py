@@ -25,8 +25,6 @@ BATCHES, POINTS = 10, 4000
 TIERS = np.array([0, 0.005, 0.03, 0.2])
 # A region is small if log p varies in it by less than this.
 SMALL = 0.5
-# Exact signals weigh as much as a sample that is this many times larger.
-EXACT = 200
 
 
 def is_simple(chunk: Chunk, cutoff: float) -> Array:
@@ -42,9 +40,7 @@ def is_simple(chunk: Chunk, cutoff: float) -> Array:
     variance = np.einsum("nij,nij->n", left @ right.mT, tilts @ tilts.mT) / tilts.shape[-1]
     small = (variance * cutoff < SMALL**2) & ~unseen.any(axis=(1, 2)) & ~idle.any(axis=(1, 2))
     lone = np.bincount(maxima.owner, maxima.deviance < top.deviance[maxima.owner] + 3 * cutoff) == 1
-    # With no more signals than weights, a second maximum is as good as the first, and not rare.
-    surplus = sum(source.values.shape[-1] - 1 for source in chunk.model.sampled) > posed.basis.rank
-    return posed.convex | (small & lone & surplus)
+    return posed.convex | (small & lone)
 
 
 def screened_starts(
@@ -75,8 +71,7 @@ def random_members(chunk: Chunk, row: int) -> Iterator[Points]:
     )
     cells = chunk.top.tilt[[row]]  # The tables stay as they are at the maximum.
     chunk.states(cells)[...] = 0
-    terms = tuple(t._replace(scale=EXACT * t.scale) for t in problem.terms)
-    problem = problem._replace(terms=terms, log_prior=problem.log_prior + cells)
+    problem = problem._replace(log_prior=problem.log_prior + cells)
     problem = penalised(problem, statistic, 0.0) if statistic else problem
     rng = np.random.default_rng(chunk.fit.seed)
     count = min(POINTS, MAX_ENTRIES // 4 // breadth_of(problem) + 1)

@@ -27,7 +27,7 @@ from umaxent.core.operator import Operator
 from umaxent.core.terms import Curvature, Function
 from umaxent.inference.likelihood import Chunk, Points
 from umaxent.inference.profile import ACCURACY, Ends, find, finite_start
-from umaxent.inference.targets import Linear, Tangents
+from umaxent.inference.targets import Linear
 
 # The relative step of central differences. Its square must stand well above rounding.
 STEP = 1e-4
@@ -90,10 +90,7 @@ class Scale(NamedTuple):
         return np.array([np.arctan(z), slope, -slope * (2 * z * slope + u / root**2 / self.unit)])
 
     def inverse(self, angle: Array) -> Array:
-        """Return f. It is infinite where its middle value would be lost in its rounding."""
-        rise = self.width * np.tan(angle)
-        f = self.origin + self.unit * np.sinh(self.middle + rise)
-        return np.where((rise * np.sign(f) > -np.log(ROUNDING)), f * np.inf, f)
+        return self.origin + self.unit * np.sinh(self.middle + self.width * np.tan(angle))
 
 
 class Component(NamedTuple):
@@ -148,7 +145,10 @@ class Bounded(NamedTuple):
         return self.select.transpose(np.nan_to_num(slope[..., None] * self.function.gradients(q)))
 
     def extent(self, support: Array) -> tuple[Array, Array]:
-        return np.full((1, 1), -np.pi / 2), np.full((1, 1), np.pi / 2)
+        """Past these, f's usual values are lost in its rounding, so it counts as infinite."""
+        _, _, middle, width = self.scale
+        low, high = (np.maximum(m, 0) - np.log(ROUNDING) for m in (middle, -middle))
+        return np.arctan(-low / width), np.arctan(high / width)
 
     def term(
         self, owner: Array, which: Array, base: Array, factor: Array
@@ -175,12 +175,12 @@ def as_linear(function: Smooth, n_states: int) -> Linear | None:
     return Linear(scores) if (np.abs(values - points @ scores.T) <= tolerance).all() else None
 
 
-def linear_maxima(chunk: Chunk, scores: Array, cutoff: Array) -> Points:
+def linear_maxima(chunk: Chunk, scores: Array, cutoff: Array, tilt: Array) -> Points:
     """Return the points of each problem's region where each of its `scores` (n, k, n_states) is
-    greatest. A run that ends outside the region gives the likelihood's maximum instead."""
-    ends = Ends.of(chunk, Tangents(scores), cutoff.min())
-    owner, which = np.indices(scores.shape[:2]).reshape(2, -1)
-    found = ends.solve(owner, which, finite_start(chunk)[owner], cutoff.ravel())[0]
+    greatest, starting from `tilt` (n, k, size). A run that fails gives the likelihood's maximum."""
+    ends = Ends.of(chunk, Linear(scores), cutoff.min())
+    owner, which = np.indices(cutoff.shape).reshape(2, -1)
+    found = ends.solve(owner, which, tilt[owner, which], cutoff[owner, which])[0]
     return chunk.points(owner, np.where(found.met[:, None], found.tilt, chunk.top.tilt[owner]))
 
 
@@ -205,13 +205,11 @@ def poles(chunk: Chunk, targets: Bounded, tilt: Array, cutoff: Array, wanted: Ar
     # Step back toward the maximum, so that the differences do not span the pole.
     near, top = (select.apply(x) for x in (chunk.points(owner, tilt[wanted]).x, chunk.top.x[owner]))
     near = np.maximum(near + STEP**0.5 * (top - near), STEP**2 / near.shape[-1])
-    slopes = sign[:, None] * np.nan_to_num(
-        function.gradients(near)[runs, which], posinf=0, neginf=0
-    )
+    slopes = np.nan_to_num(function.gradients(near)[runs, which], posinf=0, neginf=0)
+    slopes *= sign[:, None] / (np.abs(slopes).max(axis=-1, keepdims=True) + TINY)
     scores = np.zeros((*wanted.shape, select.shape[1]))
-    slopes /= np.abs(slopes).max(axis=-1, keepdims=True) + TINY
     scores[wanted] = select.transpose(slopes[None])[0]
-    far = select.apply(linear_maxima(chunk, scores, cutoff).x[wanted.ravel()])
+    far = select.apply(linear_maxima(chunk, scores, cutoff, tilt).x[wanted.ravel()])
 
     def along(t: Array) -> Array:
         values = function.values(owner, near + t.clip(0, 1)[:, None] * (far - near))[runs, which]
@@ -241,7 +239,8 @@ def smooth_ends(
     draws = random_distributions(select.shape[0])
     scores = np.random.default_rng(0).standard_normal((DRAWS // 2, select.shape[0]))
     scores = np.tile(select.transpose(np.vstack([scores, -scores])[None]), (n, 1, 1))
-    edge = linear_maxima(chunk, scores, np.full((n, DRAWS), usual))
+    start = finite_start(chunk)[:, None].repeat(DRAWS, axis=1)
+    edge = linear_maxima(chunk, scores, np.full((n, DRAWS), usual), start)
     anywhere = function.values(draws, draws)
     origin, unit = typical(anywhere[None])
     values = function.values(edge.owner, select.apply(edge.x)).reshape(n, DRAWS, -1)
@@ -250,8 +249,10 @@ def smooth_ends(
     targets, points = Bounded(function, select, scale), join([chunk.maxima, edge])
     sought = Ends.of(chunk, targets, usual)
     cutoff = usual * sought.bartlett
-    infinite = poles(chunk, targets, sought.best(points, cutoff)[1].tilt, cutoff, cutoff > 0)
+    infinite = poles(chunk, targets, sought.best(points, cutoff)[1], cutoff, cutoff > 0)
     found = find(sought, level, points, ~infinite)
+    infinite |= found.value >= sought.limit
+    # That may have missed a pole at the very edge. A run stalls there, with f far out.
     doubtful = found.failed | (np.tile(scale.width, 2) * np.tan(found.value) > -np.log(STEP) / 2)
     infinite |= poles(chunk, targets, found.tilt, found.cutoff, doubtful & ~infinite)
     greatest = found._replace(failed=found.failed & ~infinite).or_limit(np.pi / 2)

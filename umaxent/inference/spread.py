@@ -1,6 +1,6 @@
 """The covariance of linear functions of p, from the Fisher information F.
 
-The answer of p to a function t is δ = (F + ε)⁻¹ t, over the moves that the family and the exact
+The response of p to a function t is δ = (F + ε)⁻¹ t, over the moves that the family and the exact
 signals allow, with any tables moving too. The variance of t · p is then δᵀ F δ. What is left of t
 in ε δ is the part that no signal shows, and it makes the variance infinite.
 """
@@ -20,7 +20,7 @@ from umaxent.estimators.model import Model
 from umaxent.inference.likelihood import Chunk
 from umaxent.inference.samples import Samples
 
-# An unseen direction moves a quantity if it makes up more than this part of the quantity's motion.
+# A quantity is not identified if more than this part of its gradient is one that no signal shows.
 TOUCHED = 1e-3
 # Information that has no value at a limit is taken this part of a count away from it.
 STEP_BACK = 0.01
@@ -118,7 +118,7 @@ def open_at(chunk: Chunk, x: Array) -> Array:
     family stops moving at infinite weights, so there this steps back.
     """
     support, at = chunk.model.prior > 0, x.copy()
-    p, solution = at[:, : support.shape[-1]], chunk.solution
+    p, solution = chunk.states(at), chunk.solution
     if chunk.posed.basis is None:
         # Evenness is a symmetry, which can hide a move of tables that are to be learned.
         own = p / 2 if chunk.statistic and is_learned(chunk.statistic.rows) else 0 * p

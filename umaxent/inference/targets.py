@@ -48,46 +48,26 @@ class Line(NamedTuple):
 
 
 class Linear(NamedTuple):
-    """`scores @ p`, for scores of shape (m, n_states)."""
+    """`scores @ p`, for scores (m, n_states); or (n, m, n_states) if each problem has its own."""
 
     scores: Array
 
     def values(self, owner: Array, p: Array) -> Array:
-        return p @ self.scores.T
+        return p @ self.scores.T if self.scores.ndim == 2 else np.matvec(self.scores[owner], p)
 
     def gradients(self, p: Array) -> Array:
-        return np.broadcast_to(self.scores, (len(p), *self.scores.shape))
+        return np.broadcast_to(self.scores, (len(p), *self.scores.shape[-2:]))
 
     def extent(self, support: Array) -> tuple[Array, Array]:
         scores, where = self.gradients(support), support[:, None]
-        return scores.min(-1, where=where, initial=np.inf), scores.max(
-            -1, where=where, initial=-np.inf
-        )
+        low = scores.min(axis=-1, where=where, initial=np.inf)
+        return low, scores.max(axis=-1, where=where, initial=-np.inf)
 
     def term(
         self, owner: Array, which: Array, base: Array, factor: Array
     ) -> tuple[Operator, Function]:
-        return Operator(((self.scores[which] - base[:, None]) * factor[:, None])[:, None]), Line()
-
-
-class Tangents(NamedTuple):
-    """`scores @ p`, where each problem has its own scores: (n, m, n_states)."""
-
-    scores: Array
-
-    def values(self, owner: Array, p: Array) -> Array:
-        return np.matvec(self.scores[owner], p)
-
-    def gradients(self, p: Array) -> Array:
-        return self.scores
-
-    def extent(self, support: Array) -> tuple[Array, Array]:
-        return self.scores.min(axis=-1), self.scores.max(axis=-1)
-
-    def term(
-        self, owner: Array, which: Array, base: Array, factor: Array
-    ) -> tuple[Operator, Function]:
-        return Linear(self.scores[owner, which]).term(owner, np.arange(len(owner)), base, factor)
+        scores = self.scores[which] if self.scores.ndim == 2 else self.scores[owner, which]
+        return Operator(((scores - base[:, None]) * factor[:, None])[:, None]), Line()
 
 
 class Logarithms(NamedTuple):
