@@ -143,6 +143,6 @@ def test_an_end_that_does_not_converge_is_the_widest_and_is_counted():
 
 
 def test_a_pole_is_found_at_the_very_edge_of_the_region():
-    fit = fitted(0.6 * np.eye(10) + 0.04, [600, 50, 48, 47, 52, 49, 30, 31, 35, 33])
+    fit = fitted(0.6 * np.eye(10) + 0.04, [560, 46, 47, 45, 48, 46, 120, 31, 35, 33])
     edge = fit.interval()[0, 1] - 1e-3
     assert fit.estimate(lambda p: 1 / (edge - p[0]))[2:] == (-np.inf, np.inf)
