@@ -141,6 +141,14 @@ def test_a_far_tail_is_not_mistaken_for_a_boundary():
     assert not fit.boundary
 
 
+def test_a_point_that_just_misses_the_tolerance_is_not_taken_for_a_root():
+    x = np.arange(-4.0, 5)
+    half = np.random.default_rng(3).dirichlet(np.ones(4), (20, 5)).mT
+    channel = np.concatenate([half, half[..., -2::-1]], axis=-1)
+    for lean in (0.01, 0.015, 0.02, 0.03):
+        assert um.solve(exact(channel, softmax(lean * x + 0.37 * x**2)), [x, x**2]).ok.all()
+
+
 def test_a_root_across_a_flat_valley_is_found():
     x = np.arange(-4.0, 5)
     half = np.random.default_rng(3).dirichlet(np.ones(4), (40, 5)).mT

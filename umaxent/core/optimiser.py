@@ -30,12 +30,12 @@ from umaxent.core.linear import ROUNDING, TINY
 from umaxent.core.simplex import TO_BOUNDARY
 from umaxent.core.terms import Bound, Penalty
 
-# Beside this ρ, the entropy's curvature still keeps three digits.
-MAX_PENALTY = 1e13
+# Beside this ρ, the entropy's curvature still keeps two digits.
+MAX_PENALTY = 1e14
 # The first ρ for a start that already meets the constraints.
 HELD = 1e6
-# After a step of length d, ρ and 1 / μ grow by PACE / d², and by at most MAX_GROWTH.
-PACE, MAX_GROWTH = 0.1, 1e4
+# After a step of length d, ρ and 1 / μ grow by PACE / d².
+PACE = 0.1
 # ρ rises no faster than it takes for each step to leave this part of the violation.
 SHRINKING = 0.01
 # Behind a logarithmic barrier, μ keeps at least this part of itself after a step.
@@ -260,7 +260,7 @@ class Problem(NamedTuple):
     def tighten(self, point: Point, length: Array) -> tuple[Point, Array]:
         """Update ρ, μ and the multipliers after a step. Say where nothing was left to update."""
         state, violation = point.state, self.violation(point)
-        growth = np.minimum(np.fmax(PACE / (length * length), 1), MAX_GROWTH)
+        growth = np.fmax(PACE / (length * length), 1)
         floor = self.accuracy(point) / 3
         if self.family.barrier is None:
             floor, final = np.maximum(floor, self.entropy), floor > 0

@@ -84,17 +84,19 @@ def feature_weights(features: Array, support: Array, tilts: Array) -> Array:
     return weights
 
 
-def well_scaled(span: Span) -> tuple[Array, Array]:
+def well_scaled(span: Span, tolerance: float = np.inf) -> tuple[Array, Array]:
     """Rewrite rows @ p = 0 as rows that are orthogonal, and of mean square 1 unless weak.
 
-    Also return how closely a root meets each. A constraint that no variation in p can meet is
-    dropped, so the caller must measure the residual of the original rows.
+    Also return how closely a root meets each, if it is well within `tolerance` in the original
+    rows. A constraint that no variation in p can meet is dropped, so those must be measured too.
     """
     size = np.hypot(span.sizes, WEAK)
     offset = np.vecmat(span.mean, span.left) * (span.sizes > 0)
     rows = span.sizes[..., None] * span.directions + offset[..., None]
-    rows *= (np.sqrt(rows.shape[-1]) / size)[..., None]
-    return rows, ROOT * size / np.maximum(span.sizes, ROUNDING)
+    scale = np.sqrt(rows.shape[-1]) / size
+    return rows * scale[..., None], np.minimum(ROOT, tolerance * scale / 2) * size / np.maximum(
+        span.sizes, ROUNDING
+    )
 
 
 class Twins(NamedTuple):

@@ -15,21 +15,20 @@ from umaxent.core.family import LEAST_MASS
 from umaxent.core.optimiser import Problem
 from umaxent.core.terms import Bound, Equality
 
-# A first ρ and 1 / μ that neither draws a start back to the prior nor holds it where it is.
-MODERATE = 5e2
+# A first ρ and 1 / μ that draws a start back toward the prior, and one that neither does that nor
+# holds it where it is.
+SOFT, MODERATE = 1e2, 5e2
 # Each round's number of random starts, the range of their tilts' root mean square, and the values
 # that they take in turn as first ρ and 1 / μ (see `umaxent.core.optimiser`). With a low ρ a start
 # moves back toward the prior; with a high one it finds a solution nearby.
 ROUNDS = (
-    (2, (0.8, 0.8), (1e2, 1e2)),
-    (18, (0.4, 2.5), (1e2, MODERATE, 1e5)),
+    (2, (0.8, 0.8), (SOFT,)),
+    (18, (0.4, 2.5), (SOFT, MODERATE, 1e5)),
     (48, (0.3, 6), (1e3, 1e5, 1e7)),
     (128, (0.1, 12), (1e3, 1e5, 1e7)),
 )
 # A screened start is the best of so many random points, whose tilts range this far.
 SCREENED, FAR = 100, (0.5, 30.0)
-# The first ρ and 1 / μ of the start at the prior, low enough that its first steps are short.
-SOFT = 3.0
 # A round after the first ends the search if QUORUM starts agree on the best optimum, and no more
 # optima are known than that round's entry in FEW: where many were found, more are likely.
 QUORUM, FEW = 3, (0, 2, 5, 0)

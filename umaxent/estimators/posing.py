@@ -102,7 +102,7 @@ def pose(model: Model) -> Posed:
         if isinstance(basis, Basis):
             unique = convex | fixes_moments(span, basis.rows)
             isolated = span.rank(CHANNEL_RANK) > basis.rank
-        matrix, tolerance = well_scaled(span)
+        matrix, tolerance = well_scaled(span, model.tolerance)
         terms.append(Equality(Operator(matrix), np.ones(matrix.shape[:2]), tolerance))
     elif rows:
         probs = join([source.values for source in model.exact], axis=-1)
