@@ -49,7 +49,7 @@ PRICE, LIMIT = 4.0, 0.5
 FAST, RISING = (1.3, 1.45), (0, 0.05)
 # The average replaces the path's end as the ratio of their variances goes through this range. So
 # shrinkage is used where it divides the noise by about 4 or more.
-GAIN = (12, 24)
+GAIN = (16, 32)
 # The least c with a weight of its own: close to the Bayes estimate when log p varies by about 1.
 LEAST_PENALTY = 2.0
 # Weight goes on past it only where z is larger than this, which noise alone hardly ever gives.
