@@ -50,6 +50,16 @@ def test_averaging_does_not_move_a_mean_that_a_wide_blur_measures_well():
     assert np.linalg.norm(ours) < 1.35 * np.linalg.norm(theirs)
 
 
+def test_a_very_long_blur_is_smoothed_as_well_as_a_short_one():
+    def error(n_states):
+        bins, channel = np.arange(n_states), channels.blur(n_states, 1.5)
+        truth = softmax(np.sin(bins / 7))
+        counts = np.random.default_rng(0).multinomial(100 * n_states, channel @ truth)
+        return distance(um.solve(um.Observed(channel, counts=counts), progress=False).p, truth)
+
+    assert error(50_000) < 1.25 * error(1000)
+
+
 def test_one_state_seen_twenty_times_among_two_hundred_has_nearly_everything():
     assert default(np.eye(200), [20] + [0] * 199).p[0] > 0.91
 

@@ -12,8 +12,9 @@ Those weights alone would shrink whatever looks like the prior on the whole, and
 flatten lone peaks. So two rules hold the shrinkage back.
 
 1. A stage passes its weight on to the next, with any that it was passed, while the data ask for
-   the whole tilt to be scaled up (z > 0), or while the path has only begun to fit a group of
-   directions (the variance grows fast, or ever faster). Weight passes below c = 2 only if z > 3.
+   the whole tilt to be scaled up (z is positive and not rising), or while the path has only begun
+   to fit a group of directions (the variance grows fast, or ever faster). Weight passes below
+   c = 2 only if z > 3.
 2. The average is used only if it has far less variance than the path's end. Otherwise the end is.
 
 Each rule acts gradually, so the estimate moves smoothly with the counts.
@@ -29,7 +30,7 @@ import numpy as np
 from umaxent.core.batch import Array, join, put, take
 from umaxent.core.descent import SAME_POINT, descend
 from umaxent.core.likelihood import Statistic
-from umaxent.core.linear import ROUNDING
+from umaxent.core.linear import ROUNDING, TINY
 from umaxent.core.optimiser import HELD, State
 from umaxent.core.search import MAX_WORK, step_cost
 from umaxent.estimators.exact import solve_exact
@@ -132,7 +133,10 @@ def advance(last: Stage, average: Average) -> tuple[Stage, Average, Array]:
     passed = np.logaddexp(average.passed, own)
 
     kept = np.interp(power, FAST, (1, 0)) * np.interp(power - last.power, RISING, (1, 0))
-    onward = 1 - kept / (1 + (np.maximum(z, 0) / LIMIT) ** 2)
+    # On very many states, z rises again from the second-order effect of fitted noise.
+    rise = above * (z - last.z) / (np.abs(z) + TINY)
+    asked = np.maximum(z, 0) * np.interp(rise, (0, 0.2), (1, 0))
+    onward = 1 - kept / (1 + (asked / LIMIT) ** 2)
     onward = np.where(penalty == LEAST_PENALTY, np.clip(z - SURE, 0, 1), onward)
     onward = np.where(arrived | ~stage.converged | (penalty < ROUNDING), 0, np.nan_to_num(onward))
     stays, passed = passed + np.log1p(-onward), passed + np.log(onward)
@@ -147,14 +151,15 @@ def advance(last: Stage, average: Average) -> tuple[Stage, Average, Array]:
     spent = np.maximum(best, passed) < weight + np.log(NEGLIGIBLE)
     spent &= stage.deviance < n_rows - freedom
     over = (penalty <= LEAST_PENALTY) & (passed < weight + np.log(NEGLIGIBLE))
+    # The end's variance is at least what this stage's would be at half its c.
     gain = np.exp(here[:, -1] - value[:, -1])
-    done = arrived | over | ~stage.converged | spent & (gain > GAIN[1])
+    done = arrived | over | ~stage.converged | spent & (gain * 2**power > GAIN[1])
 
     # If the variance still grows at the path's end, take what it would be at a tenth of that c.
     gain *= 10**power
     value += (done * np.interp(gain, GAIN, (1, 0)))[:, None] * (here - value)
     ratio = np.exp(np.interp(power, (0.1, 0.6, 1.8, 2), np.log([LONG**2, SHORT, SHORT, LONG])))
-    ratio = np.where(penalty > LEAST_PENALTY, np.where(spent, LONG, ratio), SHORT)
+    ratio = np.where(penalty > LEAST_PENALTY, np.where(spent, np.maximum(ratio, 2), ratio), SHORT)
     return stage, Average(value, weight, passed, ratio), done
 
 
