@@ -14,7 +14,7 @@ from umaxent.core.batch import Array, put, take
 from umaxent.core.descent import Optima, descend, has_sparse_optima
 from umaxent.core.gram import spanning
 from umaxent.core.likelihood import Deviance, Statistic
-from umaxent.core.linear import TINY
+from umaxent.core.linear import ROUNDING, TINY
 from umaxent.core.optimiser import HELD, Problem
 from umaxent.core.simplex import Simplex
 from umaxent.core.terms import Curvature, Equality, Penalty
@@ -41,8 +41,9 @@ def penalised(problem: Problem, statistic: Statistic, penalty: Array | float) ->
 def maximise(posed: Posed, statistic: Statistic, seed: int) -> Optima:
     """Search for the maxima of the likelihood. With no features, the best has exact zeros."""
     problem = penalised(posed.problem, statistic, 0.0)
-    free = posed.basis is None
-    known = None
+    # The accuracy is per count. The barrier adds about N times as much to each state's count.
+    problem = problem._replace(absolute=np.clip(0.01 / statistic.size, ROUNDING, problem.absolute))
+    free, known = posed.basis is None, None
     if has_sparse_optima(problem) and posed.convex.all():
         tilt, one = by_em(problem), np.ones(len(statistic.size))
         known = descend(problem, np.arange(len(one)), tilt, one, 10 / statistic.size)
@@ -63,7 +64,7 @@ def maximise(posed: Posed, statistic: Statistic, seed: int) -> Optima:
         part = part._replace(family=family, log_prior=np.where(kept, part.log_prior, -np.inf))
         held = np.full(len(rows), HELD)
         again = descend(
-            part, np.arange(len(rows)), tilt[rows], held, 1e3 * problem.absolute + 0 * held
+            part, np.arange(len(rows)), tilt[rows], held, 1e3 * part.absolute + 0 * held
         )
         tilt[rows[again.valid]] = again.tilt[again.valid]
         zero[rows[~again.valid]] = False
