@@ -215,10 +215,11 @@ class Problem(NamedTuple):
                 )
         state = state._replace(multipliers=tuple(multipliers), duals=duals, fraction=fraction[:, 0])
         trial = self.point(*moved, state)
-        rose = trial.value > point.value + ROUNDING * point.magnitude
-        if (self.careful or self.n_cells) and len(worse := rose.nonzero()[0]):
-            parts = take((self, trial, plain, tuple(aims)), worse)
-            put(trial, worse, Problem.corrected(*parts))
+        if self.careful or self.n_cells:
+            (worse,) = (trial.value > point.value + ROUNDING * point.magnitude).nonzero()
+            if len(worse):
+                parts = take((self, trial, plain, tuple(aims)), worse)
+                put(trial, worse, Problem.corrected(*parts))
 
         decrease = np.abs(np.vecdot(family.centre(gradient, x), flow))
         length = np.sqrt(np.vecdot(np.maximum(x, trial.x) * taken, taken)) / fraction[:, 0]

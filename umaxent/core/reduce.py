@@ -94,9 +94,8 @@ def well_scaled(span: Span, tolerance: float = np.inf) -> tuple[Array, Array]:
     offset = np.vecmat(span.mean, span.left) * (span.sizes > 0)
     rows = span.sizes[..., None] * span.directions + offset[..., None]
     scale = np.sqrt(rows.shape[-1]) / size
-    return rows * scale[..., None], np.minimum(ROOT, tolerance * scale / 2) * size / np.maximum(
-        span.sizes, ROUNDING
-    )
+    within = np.minimum(ROOT, tolerance * scale / 2) * size / np.maximum(span.sizes, ROUNDING)
+    return rows * scale[..., None], within
 
 
 class Twins(NamedTuple):

@@ -57,15 +57,14 @@ def search(
     points, since a likelihood can have narrow maxima at large weights.
     """
     (n, size), rng = problem.log_prior.shape, np.random.default_rng(seed)
-    width = min(MAX_OPTIMA, max(2, MAX_ENTRIES // size))
-    optima, pending = Optima.empty(n, width, size), np.arange(n)
+    optima, pending = no_optima(problem), np.arange(n)
     # In a log-linear family, a state whose prior is this low has no gradient to follow.
     log_prior = problem.log_prior[:, : problem.family.curved]
     sound = ~((log_prior > -np.inf) & (log_prior < np.log(LEAST_MASS) / 2)).any(axis=-1)
     convex, settles, breadth = convex & sound, (convex | unique) & sound, breadth_of(problem)
     exact = all(isinstance(term, Equality) for term in problem.terms)
     for number, (count, spreads, penalties) in enumerate(ROUNDS[:rounds]):
-        count = min(count, MAX_WORK // step_cost(problem))
+        count = min(count, max_starts(problem))
         if not len(pending) or (number and not count):
             break
         spread, penalty = np.geomspace(spreads[0], spreads[1], count), np.resize(penalties, count)
@@ -92,12 +91,18 @@ def search(
             if known and not number:
                 put(ends, (slice(None), 0), take(known, rows))
             ends = join([take(optima, rows), ends], axis=1) if number else ends
-            put(optima, rows, distinct(ends, width))
+            put(optima, rows, distinct(ends, optima.x.shape[1]))
         done = (optima.valid[:, 0] & settles) | (optima.converged[:, 0] & convex)
         pending = pending[
             ~(done | agreed(optima, number, isolated, exact) & (sound | (number > 0)))[pending]
         ]
     return optima
+
+
+def no_optima(problem: Problem) -> Optima:
+    """Return empty places for as many optima of each problem as are kept."""
+    n, size = problem.log_prior.shape
+    return Optima.empty(n, min(MAX_OPTIMA, max(2, MAX_ENTRIES // size)), size)
 
 
 def contenders(found: Optima) -> Array:
@@ -175,14 +180,14 @@ def breadth_of(problem: Problem) -> int:
     return problem.log_prior.shape[-1] + sum(part.shape[0] for part in rows)
 
 
-def step_cost(problem: Problem, more: Any = None) -> int:
-    """Return about how many multiplications one Newton step takes, for one start."""
+def max_starts(problem: Problem, more: Any = None) -> int:
+    """Return how many starts take `MAX_WORK` multiplications for one Newton step each."""
     (n, size), cost = (
         problem.log_prior.shape,
         sum(term.rows.cost for term in (*problem.terms, more) if term),
     )
     n_weights = max(n_entries(problem.family) // max(n * size, 1), 1)
-    return n_weights * cost + 100 * (n_weights + 1) * size
+    return MAX_WORK // (n_weights * cost + 100 * (n_weights + 1) * size)
 
 
 def distinct(ends: Optima, width: int) -> Optima:

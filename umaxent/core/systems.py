@@ -24,6 +24,8 @@ from umaxent.core.terms import Curvature
 CACHED = 10
 # Conjugate gradients are not tried with fewer steps than the first, nor past the second.
 STEPS = (5, 2000)
+# Beside rows that are not dense, up to so many dense ones are solved for apart.
+FEW_ROWS = 10
 
 
 def solve_system(
@@ -75,7 +77,7 @@ def apart(
 
 def is_few(rows: Operator, curvature: Any) -> bool:
     plain = isinstance(curvature, Curvature) and not curvature.outer
-    return plain and rows.is_dense and rows.shape[0] <= CACHED
+    return plain and rows.is_dense and rows.shape[0] <= FEW_ROWS
 
 
 def cheapest(n_states: int, curvatures: Curvatures) -> tuple[float, Callable[..., Array]]:

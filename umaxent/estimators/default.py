@@ -32,7 +32,7 @@ from umaxent.core.descent import SAME_POINT, descend
 from umaxent.core.likelihood import Statistic
 from umaxent.core.linear import ROUNDING, TINY
 from umaxent.core.optimiser import HELD, State
-from umaxent.core.search import MAX_WORK, step_cost
+from umaxent.core.search import max_starts
 from umaxent.estimators.exact import solve_exact
 from umaxent.estimators.learned import across_tables
 from umaxent.estimators.likelihood import best_of, break_ties, penalised, solve_ml
@@ -87,7 +87,8 @@ def solve_default(model: Model, seed: int) -> Solution:
         tilt, penalty = mean[:, :-2], np.exp(mean[:, -2])
         last = start.problem._replace(terms=(*problem.terms, start.problem.terms[-1]))
         last = moved(last, tilt)._replace(entropy=10 * penalty / statistic.size)
-        point = step(last, *last.measure(0 * tilt)[::3], state)[0]
+        x, _, _, signals = last.measure(0 * tilt)
+        point = step(last, x, signals, state)[0]
     solution = Solution.of(
         point.x, origin + tilt + point.tilt, optimal=False, n_cells=problem.n_cells
     )._replace(penalty=penalty, converged=converged)
@@ -172,7 +173,7 @@ def across_maxima(
     `end`, if it is another point and is tied, or if the path failed.
     """
     problem, size = penalised(posed.problem, statistic, LEAST_PENALTY), statistic.size
-    if step_cost(problem) > MAX_WORK and solution.converged.all():  # No other start would be run.
+    if not max_starts(problem) and solution.converged.all():
         return solution
     own = descend(problem, np.arange(len(size)), end, np.full(len(size), HELD), NEGLIGIBLE / size)
     optima = across_tables(problem, seed, posed.convex, own)

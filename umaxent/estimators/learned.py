@@ -15,16 +15,16 @@ import numpy as np
 
 from umaxent.core.batch import Array, join, put, take
 from umaxent.core.calibrated import Recipe
-from umaxent.core.descent import MAX_ENTRIES, Optima, central, descend
+from umaxent.core.descent import Optima, central, descend
 from umaxent.core.likelihood import Statistic
 from umaxent.core.optimiser import HELD, Problem
 from umaxent.core.search import (
-    MAX_OPTIMA,
     MAX_WORK,
     MODERATE,
     SOFT,
     contenders,
     distinct,
+    no_optima,
     opposite_pairs,
     search,
 )
@@ -85,8 +85,8 @@ def across_tables(
     """Find the maxima of a likelihood. The arguments are those of `umaxent.core.search.search`."""
     if not problem.n_cells:
         return search(problem, seed, convex, known=known, **options)
-    (n, size), recipe = problem.log_prior.shape, problem.terms[-1].rows.recipe
-    optima = Optima.empty(n, min(MAX_OPTIMA, max(2, MAX_ENTRIES // size)), size)
+    n, recipe = len(problem.log_prior), problem.terms[-1].rows.recipe
+    optima = no_optima(problem)
     tilts, wanted = central(problem)[:, None], np.full((n, 1), known is None)
     if known:
         put(optima, np.s_[:, 0], known)

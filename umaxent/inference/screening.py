@@ -13,7 +13,7 @@ from umaxent.core.batch import Array, join, take
 from umaxent.core.descent import MAX_ENTRIES
 from umaxent.core.family import Basis
 from umaxent.core.linear import solve_linear
-from umaxent.core.search import FAR, MAX_WORK, breadth_of, random_tilts, screen, step_cost
+from umaxent.core.search import FAR, breadth_of, max_starts, random_tilts, screen
 from umaxent.estimators.likelihood import penalised
 from umaxent.inference.likelihood import Chunk, Points, size_of
 from umaxent.inference.spread import orthonormal, spread
@@ -47,7 +47,7 @@ def screened_starts(
     chunk: Chunk, values: Callable[[Points], Array], cutoff: float
 ) -> Iterator[tuple[Points, Array]]:
     """Yield starts for each problem that needs them, and which end each start is for."""
-    most = MAX_WORK // step_cost(chunk.posed.problem, chunk.statistic)
+    most = max_starts(chunk.posed.problem, chunk.statistic)
     for row in np.flatnonzero(~is_simple(chunk, cutoff)):
         points, limit = take(chunk.maxima, chunk.maxima.owner == row), chunk.top.deviance[row]
         for batch in random_members(chunk, int(row)):
