@@ -21,7 +21,6 @@ from scipy.stats import norm
 
 import umaxent as um
 from benchmarks.harness import report, timed
-from umaxent.core.batch import Array
 
 MIXSQP = """
 given <- commandArgs(TRUE)
@@ -39,7 +38,7 @@ def fitted(method: str = "ml", channel: object = None, **data: object) -> um.Fit
     return um.solve(seen, method=method, progress=False)  # type: ignore[arg-type]
 
 
-def mixture(rng: np.random.Generator, n_units: int, n_states: int, kind: str) -> Array:
+def mixture(rng: np.random.Generator, n_units: int, n_states: int, kind: str) -> np.ndarray:
     """Return the likelihoods of noisy effects, on a grid of their scales or of their values."""
     effects = rng.standard_t(5, n_units) * rng.choice([0, 1, 3], n_units, p=[0.5, 0.3, 0.2])
     errors = rng.uniform(0.7, 1.3, (n_units, 1))
@@ -104,7 +103,7 @@ def label_shift(rng: np.random.Generator, scale: float) -> None:
 
 
 def panel(
-    rng: np.random.Generator, shares: Array, n_items: int, n_raters: int, rated: float
+    rng: np.random.Generator, shares: np.ndarray, n_items: int, n_raters: int, rated: float
 ) -> pd.DataFrame:
     """Return ratings. Each rater knows 20% to 80% of the items, and guesses the rest by habit."""
     n_classes, shape = len(shares), (n_items, n_raters)
@@ -152,11 +151,11 @@ def raters(rng: np.random.Generator, scale: float) -> None:
 
 
 def coverage(rng: np.random.Generator, scale: float) -> None:
-    def readings(truth: Array, method: str, rng: np.random.Generator) -> um.Fit:
+    def readings(truth: np.ndarray, method: str, rng: np.random.Generator) -> um.Fit:
         x = rng.normal(rng.choice(len(truth), (300, 1), p=truth), 0.8)
         return fitted(method, likelihoods=norm.pdf(x, np.arange(len(truth)), 0.8))
 
-    def ratings(truth: Array, method: str, rng: np.random.Generator) -> um.Fit:
+    def ratings(truth: np.ndarray, method: str, rng: np.random.Generator) -> um.Fit:
         return learned(panel(rng, truth, 500, 5, 0.8), len(truth), method)
 
     for name, job, n_states in ("300 readings", readings, 4), ("5 raters of 500 items", ratings, 2):
