@@ -8,11 +8,11 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse, random_array
 from scipy.special import entr, softmax
 
 import umaxent as um
 from benchmarks import estimators, sizes
+from benchmarks.classifier import dense, digits, text, unevenly_scaled
 from benchmarks.exact_cases import KINDS, paper_cases
 from benchmarks.units import mixture, panel
 
@@ -44,7 +44,7 @@ def solve(seen, features=None, prior=None, method="ml", slack=0.0, interval=None
     fit, kind = um.solve([observe(*part) for part in seen], features, prior, **options), seen[0][1]
     scores = [fit.entropy if prior is None else entr(fit.p / prior) @ prior / prior.sum()]
     if kind == "probs":
-        scores.append(1.0 * fit.boundary)
+        scores += [1.0 * fit.boundary, 1.0 * fit.optimal]
     elif kind == "calibrated":
         scores = [-fit.deviance / 2]
     elif method in ("ml", "auto"):
@@ -173,30 +173,37 @@ def with_tables(rng, count):
 
 
 def large(rng, count):
-    def sampled(channel, size=50_000):
-        return [
-            (channel, "counts", rng.multinomial(size, channel @ sizes.truth_of(channel.shape[1])))
-        ]
+    def sampled(channel):
+        return channel, "counts", rng.multinomial(10**5, channel @ sizes.truth_of(channel.shape[1]))
 
-    flips = [[[1 - a, b], [a, 1 - b]] for a, b in rng.uniform(0.02, 0.08, (14, 2))]
-    peaks = np.eye(1, 2**14)[0] / 2 + np.eye(1, 2**14)[0, ::-1] / 2
-    qubits = [(flips, "product", rng.multinomial(4000, um.channels.product(*flips) @ peaks))]
-    band, wide, margin = sizes.banded(3000, 3000), sizes.banded(300, 60_000), sizes.dense(5, 3000)
-    for method in ("ml", "auto"):
-        for seen in (qubits, sampled(band), sampled(sizes.dense(400, 400))):
-            yield "large", {"seen": seen, "method": method}
-        seen = [*sampled(band), (margin, "probs", margin @ sizes.truth_of(3000))]
-        yield "large", {"seen": seen, "method": method}
-        yield (
-            "large",
-            {"seen": sampled(wide), "features": sizes.powers(24, 60_000), "method": method},
-        )
-    yield "large", {"seen": [(band, "probs", band @ sizes.truth_of(3000))]}
-    for n_states in (20, 100):
-        yield "large", {"seen": [(mixture(rng, 10_000, n_states, "scales"), "units", None)]}
+    def known(channel):
+        return channel, "probs", channel @ sizes.truth_of(channel.shape[1])
+
+    flips = [[[1 - a, b], [a, 1 - b]] for a, b in rng.uniform(0.02, 0.08, (16, 2))]
+    peaks = np.eye(1, 2**16)[0] / 2 + np.eye(1, 2**16)[0, ::-1] / 2
+    qubits = flips, "product", rng.multinomial(4000, um.channels.product(*flips) @ peaks)
+    blur, wide = um.channels.blur(2000, 2).matrix, sizes.banded(300, 60_000)
+    for options in ({"method": "ml"}, {"method": "auto"}):
+        yield "large, qubits", {"seen": [qubits]} | options
+        yield "large, dense", {"seen": [sampled(sizes.dense(400, 400))]} | options
+        yield "large, sparse", {"seen": [sampled(blur)]} | options
+        yield "large, a margin", {"seen": [sampled(blur), known(sizes.dense(5, 2000))]} | options
+        features = sizes.powers(24, 60_000)
+        yield "large, features", {"seen": [sampled(wide)], "features": features} | options
+    yield "large, exact", {"seen": [known(sizes.banded(1000, 10**5))]}
+    yield "large, exact", {"seen": [known(blur)]}
+    rows = mixture(rng, 30_000, 100, "scales")
+    yield "large, units", {"seen": [(rows, "units", None)]}
+    yield "large, tied units", {"seen": [(rows[:, ::4].repeat(2, axis=1), "units", None)]}
 
 
 def with_covariates(rng, count):
+    words = unevenly_scaled(*text(rng, 5000, 3000, 10), rng)
+    tables = (dense(*shape, rng)[:2] for shape in ((1000, 10, 2), (50_000, 30, 2), (10_000, 60, 8)))
+    for X, labels in (digits(1), words, *tables):
+        for C in (1, 100):
+            data = {"X": X, "labels": labels, "channel": None, "C": C}
+            yield "classifier, clean", data | {"call": classifier}
     for number in range(count):
         n_rows, n_classes = rng.choice([60, 300, 3000]), rng.integers(2, 4)
         X = rng.standard_t(rng.choice([2, 30]), (n_rows, rng.integers(1, 5)))
@@ -209,13 +216,6 @@ def with_covariates(rng, count):
         if number % 2:
             data["X"] = np.column_stack([np.ones(n_rows), X])
             yield "regression", data | {"call": regression, "calibrated": number % 4 == 1}
-        if number % 8 == 0:
-            X = random_array((2000, 300), density=rng.choice([0.02, 1]), rng=rng, format="csr")
-            X = X if X.nnz < 10**5 else X.toarray() * np.geomspace(0.01, 100, 300)
-            scores = X @ rng.normal(0, 3 if issparse(X) else 0.02, (300, 4))
-            labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-            data = {"X": X, "labels": labels, "channel": None, "C": rng.choice([1, 100])}
-            yield "classifier, clean", data | {"call": classifier}
         n_states = rng.choice([10, 1000, 30_000], p=[0.5, 0.3, 0.2])
         x = rng.standard_normal(n_states)
         features = rng.standard_normal((rng.integers(1, 9), n_states)) + 2 * x

@@ -7,18 +7,17 @@ from scipy.sparse import csr_array
 
 import umaxent as um
 from tests.examples import random_problem, sample
-from umaxent.core import systems
-from umaxent.core.family import LogLinear, centre
-from umaxent.core.linear import solve_linear
-from umaxent.core.operator import Operator
+from umaxent.core.log_linear import Basis, LogLinear
 from umaxent.core.optimiser import Problem
-from umaxent.core.reduce import basis_of
-from umaxent.core.terms import Bound, Curvature, Equality, Penalty
-from umaxent.core.wide import Wide
+from umaxent.core.terms import Bound, Equality, Penalty
 from umaxent.data.inputs import gather
 from umaxent.estimators.posing import deviance, pose, pose_counts
 from umaxent.estimators.regions import mahalanobis
 from umaxent.estimators.slack import distance_from
+from umaxent.numerics import systems
+from umaxent.numerics.implicit import ImplicitBasis
+from umaxent.numerics.linear import Curvature, centre, solve_linear
+from umaxent.numerics.operator import Operator
 
 CHANNEL, FEATURES, TRUTH = random_problem(0)
 SEEN = sample(CHANNEL, TRUTH, 6)
@@ -44,7 +43,9 @@ def term_named(name):
 @pytest.mark.parametrize("name", ["chi2", "chi2 region", "deviance", "equality", "slack"])
 @pytest.mark.parametrize("wide", [False, True])
 def test_gradient_and_hessian_match_finite_differences(name, wide):
-    basis = Wide(FEATURES) if wide else basis_of(FEATURES[None], np.ones((1, 8), dtype=bool))
+    basis = (
+        ImplicitBasis(FEATURES) if wide else Basis.of(FEATURES[None], np.ones((1, 8), dtype=bool))
+    )
     axes = basis.axes.T @ FEATURES if wide else basis.rows[0]
     problem = Problem(LogLinear(basis), np.full((1, 8), -np.log(8)), ONE[0], (term_named(name),))
 
@@ -55,10 +56,10 @@ def test_gradient_and_hessian_match_finite_differences(name, wide):
     point = problem.start((here @ axes)[None], 7.0, 0.0)
     # With the true gradient as its prediction, the curvature is the true Hessian.
     state = point.state._replace(multipliers=tuple(problem.expand(point)[1]))
-    bend, slopes, curvatures = problem.expand(point._replace(state=state))
-    pull = problem.gradient(point, slopes, curvatures)
-    chart, p = basis.chart(point.x), point.x
-    hessian = chart.hessian(p * (bend + centre(pull, p)), curvatures)
+    diagonal, slopes, curvatures = problem.expand(point._replace(state=state))
+    gradient = problem.gradient(point, slopes, curvatures)
+    tangent, p = basis.at(point.x), point.x
+    hessian = tangent.hessian(p * (diagonal + centre(gradient, p)), curvatures)
 
     steps = 1e-3 * np.eye(3)
     first = [(value(here + a) - value(here - a)) / 2e-3 for a in steps]
@@ -69,7 +70,7 @@ def test_gradient_and_hessian_match_finite_differences(name, wide):
         ]
         for b in steps
     ]
-    assert_allclose(chart.slopes(pull[:, None])[0, 0], first, rtol=1e-4)
+    assert_allclose(tangent.slopes(gradient[:, None])[0, 0], first, rtol=1e-4)
     assert_allclose(hessian[0], np.array(second) / 4e-6, rtol=1e-3, atol=1e-4)
 
 
@@ -89,23 +90,23 @@ def test_the_derivative_in_calibrated_tables_matches_finite_differences(build):
     channel = build(a, b)
     model = model_of(um.Observed(channel, counts=rng.integers(0, 9, channel.shape[0])))
     posed, (rows, *_) = pose_counts(model, pose(model))
-    x = posed.problem.measure(rng.normal(size=posed.problem.log_prior.shape))[0]
+    x = posed.problem.evaluate(rng.normal(size=posed.problem.log_prior.shape))[0]
     move = x * posed.problem.family.centre(rng.normal(size=x.shape), x)
     shift = (rows.apply(x + 1e-6 * move) - rows.apply(x - 1e-6 * move)) / 2e-6
     assert_allclose(rows.at(x).apply(move), shift, atol=1e-8)
-    force = rng.normal(size=shift.shape)
-    assert np.vdot(rows.at(x).transpose(force), move) == pytest.approx(np.vdot(force, shift))
+    rhs = rng.normal(size=shift.shape)
+    assert np.vdot(rows.at(x).transpose(rhs), move) == pytest.approx(np.vdot(rhs, shift))
 
 
 def test_every_way_of_solving_newtons_system_gives_the_same_step():
-    p, force = TRUTH[None], centre(FEATURES[None, :2], TRUTH[None, None])
-    bend, curvature = 1 + FEATURES[1:2] ** 2, Curvature(np.full((1, 4), 50.0))
-    matrix = np.diag(bend[0]) + 50 * CHANNEL.T @ CHANNEL * TRUTH
-    expected = np.linalg.solve(matrix, force[0].T).T
-    for way in (systems.over_states, systems.over_rows, systems.banded):
-        found = way(p, bend, [(Operator(csr_array(CHANNEL)), curvature)], force)
+    p, rhs = TRUTH[None], centre(FEATURES[None, :2], TRUTH[None, None])
+    diagonal, curvature = 1 + FEATURES[1:2] ** 2, Curvature(np.full((1, 4), 50.0))
+    matrix = np.diag(diagonal[0]) + 50 * CHANNEL.T @ CHANNEL * TRUTH
+    expected = np.linalg.solve(matrix, rhs[0].T).T
+    for way in (systems.over_states, systems.over_rows, systems.by_sparse_lu):
+        found = way(p, diagonal, [(Operator(csr_array(CHANNEL)), curvature)], rhs)
         assert_allclose(found[0], expected, atol=1e-9)
-    system = p, bend, [(Operator(CHANNEL[None]), curvature)], force
+    system = p, diagonal, [(Operator(CHANNEL[None]), curvature)], rhs
     found, converged = systems.iterated(*system, 1e-10, 100)
     assert converged
     assert_allclose(found, systems.solve_system(*system, 0.0), atol=1e-8)

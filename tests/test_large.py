@@ -11,8 +11,8 @@ from scipy.special import rel_entr, softmax
 
 import umaxent as um
 from tests.examples import TWO, random_problem
-from umaxent.core.progress import tick
 from umaxent.display.progress import progress_bar
+from umaxent.numerics.progress import tick
 
 
 def ring(n_states):
@@ -90,6 +90,16 @@ def test_a_long_solve_shows_progress_unless_told_not_to(enabled, capsys):
 def test_program_6_through_an_operator_copes_with_probabilities_over_many_decades(channel):
     truth = softmax(-0.5 * np.linspace(-6, 6, 257) ** 2)
     assert_allclose(um.solve(um.Observed(channel, probs=channel @ truth)).p, truth, atol=1e-6)
+
+
+def test_program_6_through_a_long_blur_keeps_the_channel_sparse():
+    channel, truth = um.channels.blur(4000, 2), softmax(np.sin(np.arange(4000) / 7))
+    tracemalloc.start()
+    fit = um.solve(um.Observed(channel, probs=channel @ truth))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fit.optimal and peak < 1000 * truth.nbytes
+    assert_allclose(fit.p, truth, rtol=1e-2)
 
 
 def test_far_more_states_than_counts_still_give_a_test_of_fit():

@@ -38,8 +38,9 @@ def test_no_imports_form_a_cycle():
     assert order.index("umaxent.inference.intervals") < order.index("umaxent.fit")
 
 
-@pytest.mark.parametrize("layers", [{"core"}, {"core", "estimators"}])
-def test_the_numerical_code_imports_nothing_from_the_layers_above_it(layers):
+@pytest.mark.parametrize("depth", range(1, 5))
+def test_the_numerical_code_imports_nothing_from_the_layers_above_it(depth):
+    layers = set(["numerics", "core", "tables", "estimators"][:depth])
     inside = [name for name in IMPORTS if layers & set(name.split(".")[1:2])]
     assert {used.split(".")[1] for name in inside for used in IMPORTS[name]} == layers
 

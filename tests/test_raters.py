@@ -219,7 +219,7 @@ def test_the_hessian_in_the_cells_matches_finite_differences():
     ratings = np.where(rng.random((30, 3)) < 0.2, np.nan, rng.integers(0, 2, (30, 3)))
     model = gather(um.Observed(joint(a, b, a), ratings=ratings), None, None, True).model([0])
     rows = pose_counts(model, pose(model))[1].rows
-    x = np.append([0.2, 0.3, 0.5], rows.recipe.guess)[None]
+    x = np.append([0.2, 0.3, 0.5], rows.structure.guess)[None]
     move = np.append(np.zeros(3), np.kron([1, -1], rng.normal(size=(2, 1, 3))).reshape(2, 2, 3))
     losses = [-np.log(rows.apply(x + step * move)[0, :30]).sum() for step in (-1e-4, 0, 1e-4)]
     hessian = rows.at(x).hessian(rows.apply(x)[:, :30] ** -2)[0]

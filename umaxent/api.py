@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from umaxent.channels import Channel, expand
-from umaxent.core.batch import take
 from umaxent.data import checks
 from umaxent.data.inputs import assemble, gather
 from umaxent.data.labels import aligned
@@ -29,6 +28,7 @@ from umaxent.estimators.regions import (
 from umaxent.estimators.slack import solve_with_slack
 from umaxent.features import as_features
 from umaxent.fit import Fit, checked
+from umaxent.numerics.batch import take
 from umaxent.reference.baselines import solve_dmaxent, solve_latent, solve_mlmaxent
 
 Seen = Observed | Sequence[Observed]
@@ -152,8 +152,7 @@ def solve_by_slsqp(model: Model, *, method: str, p_value: float, seed: int) -> S
     """Run the reference procedure on each problem, and measure what it returns as we do our own."""
     from umaxent.reference import slsqp
 
-    if not model.dense:
-        raise ValueError('solver="slsqp" takes small dense problems only; use the default solver')
+    model = model.written_out('solver="slsqp"', slsqp.MAX_ENTRIES, "Use the default solver")
     cutoff = threshold(model, p_value) if model.sampled else 0.0
     p, found = model.prior.copy(), np.zeros(len(model.prior), dtype=bool)
     for row in range(len(p)):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.labels import Labels, check_upright, explicit, factor_levels, positions, unpack
 from umaxent.data.table import Table, check_entry_count, indicators, reordered
+from umaxent.numerics.batch import Array
+from umaxent.numerics.operator import is_sparse
 
 __all__ = ["Features", "factors", "polynomial", "splines"]
 
@@ -43,7 +44,7 @@ def as_features(features: Any) -> Features:
     if isinstance(features, Features):
         return features
     matrix, *labels = unpack("features", features)
-    if hasattr(matrix, "tocsr"):
+    if is_sparse(matrix):
         matrix = matrix.tocsr().astype(float, copy=False)
         checks.check_entries("features.data", matrix.data, signed=True)
     else:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.display.progress import progress_bar
 from umaxent.errors import ConvergenceError, InfeasibleError
@@ -17,6 +16,7 @@ from umaxent.inference.identify import identify
 from umaxent.inference.likelihood import each_chunk
 from umaxent.inference.solved import Solved
 from umaxent.inference.yields import total_yield
+from umaxent.numerics.batch import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,7 +11,7 @@ from umaxent.channels.builders import (
     randomized_response,
     unknown,
 )
-from umaxent.core.operator import expand
+from umaxent.numerics.operator import expand
 
 __all__ = [
     "Channel",

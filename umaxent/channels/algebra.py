@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.operator import expand
-from umaxent.core.patterns import Patterns
 from umaxent.data import checks
 from umaxent.data.labels import Grid, Labels, explicit, grid_of, listed, positions, shared, unpack
 from umaxent.data.table import Table, check_entry_count, reordered
+from umaxent.numerics.batch import Array
+from umaxent.numerics.operator import expand, is_sparse
+from umaxent.tables.patterns import Patterns
 
 # A joint of three or more channels is written out, in some milliseconds, up to so many entries.
 MAX_LISTED = 2**20
@@ -217,7 +217,7 @@ def plain(channel: Channel) -> Any:
 def chain_matrices(encoder: Any, link: Any) -> Any:
     if not checks.is_operator(encoder) and not checks.is_operator(link):
         return link @ encoder
-    if hasattr(encoder, "tocsr") and hasattr(link, "tocsr"):
+    if is_sparse(encoder) and is_sparse(link):
         return link @ encoder
     from scipy.sparse.linalg import aslinearoperator
 
@@ -234,7 +234,7 @@ def joint_matrices(*matrices: Any) -> Array:
 
 def product_matrices(*factors: Any) -> Any:
     if all(factor.ndim == 2 for factor in factors):
-        from umaxent.core.kronecker import Kronecker
+        from umaxent.numerics.kronecker import Kronecker
 
         return Kronecker(factors)
 

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from umaxent.channels.algebra import Channel, as_channel, combined, product
-from umaxent.core.batch import Array
-from umaxent.core.operator import expand
 from umaxent.data import checks
 from umaxent.data.labels import Labels, aligned, factor_levels, find, listed, unpack
 from umaxent.data.table import SMALL, check_entry_count, from_entries, indicators
+from umaxent.numerics.batch import Array
+from umaxent.numerics.operator import expand
 
 # A Gaussian is cut off at this many standard deviations, which leaves out 2e-9 of it.
 REACH = 6

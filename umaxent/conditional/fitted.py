@@ -14,16 +14,16 @@ from scipy.sparse import coo_array
 from scipy.special import stdtr, stdtrit
 
 from umaxent.conditional.design import Linear
+from umaxent.conditional.family import Grouped
 from umaxent.conditional.likelihood import TIE, Point, softmax
 from umaxent.conditional.newton import Axes, name_largest
+from umaxent.conditional.rows import flat
 from umaxent.conditional.study import Maxima, Study
-from umaxent.core.batch import Array, join
-from umaxent.core.group_rows import flat
-from umaxent.core.grouped import Grouped
-from umaxent.core.linear import ROUNDING, SINGULAR, TINY, whitener
 from umaxent.core.optimiser import Problem
-from umaxent.core.tables import Eliminated
 from umaxent.inference.spread import TOUCHED
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.linear import ROUNDING, SINGULAR, TINY, whitener
+from umaxent.tables.family import Eliminated
 
 
 class Sampling(NamedTuple):
@@ -56,7 +56,7 @@ class Tables(NamedTuple):
 
 def tilt_at(family: Grouped, problem: Problem, theta: Array, cells: Array) -> Array:
     """Return the tilts that give these weights and tables."""
-    own = np.log(cells + TINY) - problem.log_prior[:, family.curved :]
+    own = np.log(cells + TINY) - problem.log_prior[:, family.n_curved :]
     return join([flat(family.basis.scores(theta)), own], axis=-1)
 
 
@@ -74,7 +74,9 @@ class Fitted:
     def matrix(self) -> Array:
         """The channels as fitted, stacked."""
         study = self.study
-        return study.posed[2].rows.stacked(self.maxima.cells)[0] if study.recipe else study.matrix
+        return (
+            study.posed[2].rows.stacked(self.maxima.cells)[0] if study.structure else study.matrix
+        )
 
     @cached_property
     def model(self) -> Linear:
@@ -107,11 +109,11 @@ class Fitted:
     @cached_property
     def tables(self) -> Tables | None:
         study, cells, share = self.study, self.maxima.cells[:1], self.model.labels.share
-        if not study.recipe:
+        if not study.structure:
             return None
         family, (problem, *_), statistic = study.posed
-        x = problem.measure(tilt_at(family, problem, self.theta[None], cells))[0]
-        linear, total = statistic.rows.at(x), study.recipe.layout.column_sums(study.cell_counts)
+        x = problem.evaluate(tilt_at(family, problem, self.theta[None], cells))[0]
+        linear, total = statistic.rows.at(x), study.structure.layout.column_sums(study.cell_counts)
         # No cell is expected less than once, so that a perfect calibration still has noise.
         own = (total**2 / np.maximum(total * cells, 1) + SINGULAR) / statistic.size
         left: Any = Eliminated.of(linear, (share / self.chances**2)[None], 1 / own)

@@ -14,11 +14,11 @@ from umaxent.conditional.fitted import Fitted, Sampling
 from umaxent.conditional.label_channels import LabelChannels, signals_of
 from umaxent.conditional.quantities import estimate
 from umaxent.conditional.study import Study
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.table import check_entry_count
 from umaxent.errors import ConvergenceError
 from umaxent.inference.intervals import Estimate
+from umaxent.numerics.batch import Array
 
 # Text with more distinct values than this is a number that was read as text, or an identifier.
 MAX_STATES = 100

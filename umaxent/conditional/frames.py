@@ -9,9 +9,9 @@ from formulaic import Formula, ModelSpec
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.table import check_entry_count
+from umaxent.numerics.batch import Array
 
 EXAMPLE = "as in 'result ~ age + sex'"
 

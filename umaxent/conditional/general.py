@@ -19,12 +19,12 @@ from umaxent.conditional.likelihood import ALL, softmax
 from umaxent.conditional.newton import MAX_STEPS
 from umaxent.conditional.quantities import estimate
 from umaxent.conditional.study import Study
-from umaxent.core.batch import Array
-from umaxent.core.reduce import LAST_BITS
 from umaxent.data import checks
 from umaxent.errors import ConvergenceError, SolveError
 from umaxent.estimators.model import log
 from umaxent.inference.intervals import Estimate
+from umaxent.numerics.batch import Array
+from umaxent.numerics.spans import LAST_BITS
 
 AXES = ("n_rows", "n_classes", "n_features")
 

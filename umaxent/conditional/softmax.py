@@ -22,9 +22,9 @@ from umaxent.conditional.coordinates import (
     weighted_gram,
     whiten,
 )
+from umaxent.conditional.family import Covariates
 from umaxent.conditional.likelihood import ALL, CHUNK, Labels, Model, Point, label_loss
-from umaxent.core.batch import Array
-from umaxent.core.grouped import Covariates
+from umaxent.numerics.batch import Array
 
 # Past this many parameters a Hessian is never formed.
 MAX_HESSIAN = 1500

@@ -14,20 +14,20 @@ from scipy.special import entr
 
 from umaxent.conditional import newton
 from umaxent.conditional.design import Design, Linear, distinct
+from umaxent.conditional.family import Grouped, with_entries
 from umaxent.conditional.label_channels import LabelChannels
 from umaxent.conditional.likelihood import Labels
-from umaxent.core.batch import Array, join, take
-from umaxent.core.calibrated import Recipe
-from umaxent.core.group_rows import CalibratedGroupRows, GroupRows, Groups
-from umaxent.core.grouped import Grouped, with_entries
+from umaxent.conditional.rows import CalibratedGroupRows, GroupRows, Groups
 from umaxent.core.likelihood import Deviance, Statistic
-from umaxent.core.linear import TINY
 from umaxent.core.optimiser import Problem
-from umaxent.core.tables import flatten
-from umaxent.core.terms import Curvature, Penalty
+from umaxent.core.terms import Penalty
 from umaxent.data.table import check_entry_count
 from umaxent.estimators.likelihood import maximise
 from umaxent.estimators.posing import Posed, add_tables
+from umaxent.numerics.batch import Array, join, take
+from umaxent.numerics.linear import TINY, Curvature
+from umaxent.tables.family import flatten
+from umaxent.tables.rows import Structure
 
 # The Hessian is dense and is factored at every step.
 MAX_WEIGHTS = 5000
@@ -69,7 +69,7 @@ class Study:
     signal: Array  # a row of `matrix`
     counts: Array
     matrix: Array  # the channels, stacked
-    recipe: Recipe | None  # if some of them are calibrated
+    structure: Structure | None  # if some of them are calibrated
     ridge: float  # the penalty is ridge · ‖weights‖² / 2 for each count
     row_of: Array  # for each unit
 
@@ -101,28 +101,28 @@ class Study:
         if len(example) < len(rows):
             rows, (first, row_of) = rows[example], distinct([group, signals], len(group))
         parts = tuple(channels.channels.values())
-        recipe = None
+        structure = None
         if calibration and any(part.calibrated for part in parts):
-            recipe = Recipe.of(parts, large=False)
-            entries = (recipe.layout.n_cells + n_weights) * n_states * len(first)
+            structure = Structure.of(parts, large=False)
+            entries = (structure.layout.n_cells + n_weights) * n_states * len(first)
             check_entry_count("fitting the calibrated channel", entries, "Pass calibration=False")
         ridge = 1 / (C * total)
         design = Design.of(rows, n_states, np.bincount(group, counts) / total, ridge, offset)
         summed = np.bincount(row_of, counts)
         return cls(
-            design, group[first], signals[first], summed, channels.stacked, recipe, ridge, row_of
+            design, group[first], signals[first], summed, channels.stacked, structure, ridge, row_of
         )
 
     @cached_property
     def noisy(self) -> bool:
         """Whether some signal could come from several states. Otherwise the problem is convex."""
         several = np.count_nonzero(self.matrix, axis=1) > 1
-        return self.recipe is not None or bool(several[self.signal].any())
+        return self.structure is not None or bool(several[self.signal].any())
 
     @cached_property
     def cell_counts(self) -> Array:
-        assert self.recipe
-        return flatten([part.counts[None] for part in self.recipe.parts if part.calibrated])
+        assert self.structure
+        return flatten([part.counts[None] for part in self.structure.parts if part.calibrated])
 
     @cached_property
     def posed(self) -> tuple[Grouped, Posed, Statistic]:
@@ -147,10 +147,10 @@ class Study:
         counts = self.counts[None]
         frequency = counts / np.bincount(self.group, self.counts)[self.group]
         rows: Any
-        if self.recipe:
-            problem, cells = add_tables(problem, self.recipe, self.cell_counts), self.cell_counts
-            rows = CalibratedGroupRows(self.recipe, self.signal, scale, groups)
-            seen = cells / np.maximum(self.recipe.layout.column_sums(cells), TINY)
+        if self.structure:
+            problem, cells = add_tables(problem, self.structure, self.cell_counts), self.cell_counts
+            rows = CalibratedGroupRows(self.structure, self.signal, scale, groups)
+            seen = cells / np.maximum(self.structure.layout.column_sums(cells), TINY)
             counts = join([counts, cells], axis=-1)
             frequency = join([frequency, np.where(cells > 0, seen, 1)], axis=-1)
         else:
@@ -171,18 +171,18 @@ class Study:
         found = take(maximise(posed, statistic, seed), 0)
         # Ties go to the most entropic, or rounding could choose the infinite end of a ridge.
         best = found.score < found.score[0] + 3 * posed.problem.absolute
-        order = np.argsort(-entr(found.x[:, : family.curved]).sum(axis=-1) * best, kind="stable")
+        order = np.argsort(-entr(found.x[:, : family.n_curved]).sum(axis=-1) * best, kind="stable")
         found = take(found, order[np.isfinite(found.score[order])])
-        theta, cells = family.weights(found.tilt[None])[0], found.x[:, family.curved :]
+        theta, cells = family.weights(found.tilt[None])[0], found.x[:, family.n_curved :]
         return Maxima(theta, cells, found.score, bool(found.converged[0]))
 
     def solve(self, seed: int, max_steps: int = newton.MAX_STEPS) -> Maxima:
         """Search, unless the problem is convex. With known channels, finish by Newton's method."""
         size = self.design.basis.shape[0]
         found = Maxima(np.zeros((1, size)), np.zeros((1, 0)), np.zeros(1), False)
-        if self.recipe or (self.noisy and size):
+        if self.structure or (self.noisy and size):
             found = self.search(seed)
-        if self.recipe:
+        if self.structure:
             return found
         model = self.model(self.matrix)
         end, converged = newton.descend(model, found.theta[0], max_steps)

@@ -1,5 +1,6 @@
 """How the classifier is fitted: which iteration runs, from where, and how its end is checked."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,11 @@ from umaxent.conditional import newton
 from umaxent.conditional.likelihood import ALL, NO_GAIN, TIE, Point, least_gain
 from umaxent.conditional.preconditioner import preconditioner
 from umaxent.conditional.softmax import MAX_HESSIAN, Softmax
-from umaxent.core.batch import Array
-from umaxent.core.linear import SINGULAR
-from umaxent.core.quasi_newton import Preconditioner, minimise
+from umaxent.core.optima import Optima
+from umaxent.core.search import multistart
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import SINGULAR
+from umaxent.numerics.quasi_newton import Preconditioner, minimise
 
 # Up to this many multiplications, a step or a start costs little more than Python's overhead.
 CHEAP = 1e6
@@ -21,8 +24,8 @@ STEPS_BEFORE_WHITENING = 100
 # Within this many nats a finite optimum has settled to 0.05 of a standard error, while the
 # probabilities that an infinite one sends to 0 are still about this large.
 LOOSE_TOLERANCE = 1e-3
-# The fewest and the most starts for noisy labels, while all of them end at one optimum.
-STARTS = 3, 12
+# The range of the number of random starts in a round, for noisy labels.
+STARTS = 2, 12
 # The typical score of a random start. Rival optima are mostly steep, and are missed from near 0.
 SPREAD = 3.0
 
@@ -74,19 +77,27 @@ class Training(NamedTuple):
         )
 
     def best_start(self, seed: Any) -> Array:
-        """Descend from 0 and from random points, and from three times as many if they disagree."""
+        """Search from 0 and from random points. It ends early if enough runs all agree."""
         rng, size = np.random.default_rng(seed), self.model.size
-        planned = int(np.clip(2 * CHEAP / (len(self.model.labels.share) * size), *STARTS))
-        starts = rng.standard_normal((3 * planned, size)) * SPREAD / np.sqrt(size)
-        starts[0], ends, values = 0, [], []
-        for start in starts:
-            end = self.descend(start)[0]
-            ends.append(end.theta)
-            values.append(end.value)
-            if len(values) >= planned and np.ptp(values) < TIE:
-                break
-        # Among ties the earliest start wins, so that rounding does not choose.
-        return ends[np.argmax(np.array(values) < np.nanmin(values) + TIE)]
+        most = int(np.clip(2 * CHEAP / (len(self.model.labels.share) * size), *STARTS))
+
+        def solve(number: int, count: int, rows: Array) -> Iterator[tuple[Array, Optima]]:
+            starts = rng.standard_normal((count, size)) * SPREAD / np.sqrt(size)
+            ends = Optima.empty(1, count + (not number), size)
+            for place, start in enumerate(starts if number else [np.zeros(size), *starts]):
+                end = self.descend(start)[0]
+                # θ is whitened, so ends are the same if their entries differ little on average.
+                ends.score[0, place], ends.x[0, place] = (
+                    np.fmin(end.value, np.inf),
+                    end.theta / size,
+                )
+            ends.met[...] = ends.converged[...] = ends.n_runs[...] = 1
+            yield rows, ends
+
+        def settled(optima: Optima, number: int) -> Array:
+            return np.vecdot(optima.n_runs, optima.score < optima.score[:, :1] + TIE) > most
+
+        return size * multistart(solve, Optima.none(1, size), most, settled).x[0, 0]
 
     def run(self, seed: Any) -> Result:
         model, labels = self.model, self.model.labels

@@ -1,18 +1,21 @@
-"""The numerical engine: arrays in, arrays out, with no labels and no I/O.
+"""The solver: arrays in, arrays out, with no labels and no I/O.
 
-These words are used throughout it and `umaxent.estimators`:
+Every estimate is the solution of a `Problem`, which has a family and some terms. Read in order:
+
+    family, log_linear, simplex   the distributions that are allowed, and Newton's step among them
+    terms, likelihood             penalties, equalities and bounds; the likelihood of counts
+    optimiser, newton             the augmented Lagrangian method, and its damped iteration
+    local, optima                 local solves from many starts, and their ends
+    starts, search                random starts, and the multistart search
+    columns, dual                 column generation for few signals; the dual of programs 2 and 6
+
+These names are used throughout:
 
 - n is the number of problems in a batch, and N the number of counts in a problem.
 - A state is the paper's w, and `p` is P(W). The weights are its λ.
 - A tilt is log(p / prior), up to a constant. With features it is weights @ features.
-- A table is a channel, or a part of one, that is fitted along with p. Its entries are cells. It is
-  calibrated if it has counts of its own, and learned if it has only a guess.
-- `x`, the unknowns, is p followed by any cells. In a dual or in L-BFGS it is the variable.
-- Rows are a linear map of x, such as a channel, and their signals `q` are rows @ x.
+- `x`, the unknowns, is p followed by the cells of any fitted channels (see `umaxent.tables`).
+- Rows are a map of x, such as a channel, and their signals `q` are rows @ x.
 - A curved family is a log-linear one, which in general is not a convex set.
-- A force is minus a gradient in x, and `bend` is the diagonal part of Newton's system.
-- A stack is several vectors for each problem, of shape (n, k, length).
-- A start, or run, is one local solve. Its end is where it stops, and its owner is its problem.
-- `penalty` is the augmented Lagrangian's parameter ρ in the core. In the estimators from counts it
-  is c, the weight of KL(p ‖ prior) against the log-likelihood.
+- A run is one local solve, from a start to an end. Its owner is the problem that it is for.
 """

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core import quasi_newton
-from umaxent.core.batch import Array
-from umaxent.core.family import REACH, centre, normalise, within_reach
-from umaxent.core.linear import solve_linear
+from umaxent.core.family import normalise
+from umaxent.core.log_linear import RADIUS, within_radius
 from umaxent.core.newton import minimise
-from umaxent.core.operator import Operator
+from umaxent.numerics import quasi_newton
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import centre, solve_linear
+from umaxent.numerics.operator import Operator
 
 # Keeps the dual bounded when the constraints can be met only in the limit, or not at all.
 # Feasible constraints are then missed by about this much times the weights.
@@ -48,8 +49,8 @@ class Dual(NamedTuple):
         slope = mean + np.matvec(self.ridge, x)
         step = solve_linear(spread @ spread.mT + self.ridge, slope) / (-1 - damping[:, None])
         length, change = np.sqrt(np.abs(np.vecdot(step, slope))), np.vecmat(step, self.rows)
-        if not np.abs(change).max(initial=0) < REACH / 2:
-            fraction = within_reach(centre(change, p), self.log_prior + tilt)
+        if not np.abs(change).max(initial=0) < RADIUS / 2:
+            fraction = within_radius(centre(change, p), self.log_prior + tilt)
             step, change = fraction * step, fraction * change
         x, tilt = x + step, tilt + change
         p, rise = normalise(self.log_prior, tilt)
@@ -57,7 +58,10 @@ class Dual(NamedTuple):
         value = log_total + 0.5 * np.vecdot(np.matvec(self.ridge, x), x)
         return DualPoint(value, log_total, x, tilt - rise, p), length
 
-    def tighten(self, point: DualPoint, length: Array) -> tuple[DualPoint, Array]:
+    def refuse(self, point: DualPoint, trial: DualPoint) -> DualPoint:
+        return point
+
+    def update(self, point: DualPoint, length: Array) -> tuple[DualPoint, Array]:
         return point, np.True_  # type: ignore[return-value]
 
 

@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.linear import ROUNDING, TINY
-from umaxent.core.terms import Curvature
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING, TINY, Curvature
 
 # Keeps a curvature finite where a signal's probability is zero.
 LEAST_SIGNAL = 1e-150
@@ -118,8 +117,8 @@ class Deviance(NamedTuple):
         scoring, newton = self.share * scale / self.frequency, self.share / shifted
         for rows in self.units:  # A unit is expected as often as it was seen.
             scoring[:, rows] = newton[:, rows]
-        pull = np.clip(-predicted, np.minimum(scoring, newton), np.maximum(scoring, newton))
-        diagonal, outer = pull / shifted, []
+        weight = np.clip(-predicted, np.minimum(scoring, newton), np.maximum(scoring, newton))
+        diagonal, outer = weight / shifted, []
         # As s follows q, the true Hessian can be indefinite. This one cannot, and agrees with it at
         # a maximum.
         for number, rows in enumerate(self.lossy):
@@ -127,7 +126,7 @@ class Deviance(NamedTuple):
             diagonal[:, last] = 0
             along[:, rows], slope[:, rows.start : last] = (
                 (diagonal * q)[:, rows],
-                pull[:, rows.start : last],
+                weight[:, rows.start : last],
             )
             slope[:, last] = -np.vecdot(slope, q) / np.maximum(q[:, last], LEAST_SIGNAL)
             free = scale[:, last] > self.least[number] * (1 + SMALL) if self.least else True
@@ -164,6 +163,11 @@ class Statistic(NamedTuple):
     def at(self, x: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             return 2 * self.size * np.fmin(self.function.value(self.rows.apply(x)), np.inf)
+
+    @property
+    def rounding(self) -> Array:
+        """Values closer than this cannot be told apart, at the accuracy of a solve."""
+        return 1e-5 + 1e-11 * self.size
 
     def with_events(self, x: Array) -> "Statistic":
         """Take a sample with a background to have at least one standard error's worth of events.

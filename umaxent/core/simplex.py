@@ -2,7 +2,7 @@
 
 No basis is built. Newton's system (see `umaxent.core.family`) is divided through by p,
 
-    bend ∘ δ + Q (p ∘ δ) = force + constant,    p · δ = 0,
+    diagonal ∘ δ + Q (p ∘ δ) = rhs + constant,    p · δ = 0,
 
 so that a state whose probability has underflowed still gets a true step, and can come back.
 """
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.family import FAINT, Curvatures, centre, normalise
-from umaxent.core.linear import FORCING
-from umaxent.core.systems import solve_system
+from umaxent.core.family import IMPROBABLE, normalise
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import FORCING, Curvatures, centre
+from umaxent.numerics.systems import solve_system
 
 # A step goes at most this part of the way to zero: the customary value for interior-point methods.
 TO_BOUNDARY = 0.99
@@ -26,17 +26,21 @@ def to_boundary(change: Array) -> Array:
 
 
 class Simplex(NamedTuple):
-    """Steps are straight lines in p, which a logarithmic `barrier` keeps positive.
+    """A `Family`. Steps are straight lines in p, which a logarithmic `barrier` keeps positive.
 
     With no barrier they are straight lines in log p. That suits short steps from a known point,
-    where the entropy keeps p positive.
+    where the divergence keeps p positive.
     """
 
     barrier: Array | None
 
     @property
-    def curved(self) -> int:
+    def n_curved(self) -> int:
         return 0
+
+    @property
+    def metric(self) -> float:
+        return 1.0
 
     def restricted(self, kept: Array) -> "Simplex":
         """Return the family whose barrier leaves out all but the `kept` unknowns."""
@@ -52,13 +56,13 @@ class Simplex(NamedTuple):
         return centre(values, x)
 
     def solve(
-        self, x: Array, bend: Array, curvatures: Curvatures, forces: Array, damping: Array
+        self, x: Array, diagonal: Array, curvatures: Curvatures, rhs: Array, damping: Array
     ) -> Array:
-        forces = centre(forces, x[:, None])
+        rhs = centre(rhs, x[:, None])
         if self.barrier is None:
-            return solve_system(x, bend, curvatures, forces, FORCING)
+            return solve_system(x, diagonal, curvatures, rhs, FORCING)
         inside = self.barrier > 0  # An interior-point method needs closer solves.
-        return solve_system(x, bend + ~inside, curvatures, forces, FORCING / 10) * inside[:, None]
+        return solve_system(x, diagonal + ~inside, curvatures, rhs, FORCING / 10) * inside[:, None]
 
     def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
         return (1.0 if self.barrier is None else to_boundary(change)) / (1 + damping[:, None])
@@ -67,10 +71,8 @@ class Simplex(NamedTuple):
         if self.barrier is not None:
             return np.log1p(change)
         # A large rise is right for p and not for log p, once a state is likely enough to matter.
-        rise = np.maximum(
-            1 + np.log(np.maximum(change, 1)), np.log(FAINT / change.shape[-1]) - log_x
-        )
-        return np.minimum(change, rise)
+        likely = np.log(IMPROBABLE / change.shape[-1]) - log_x
+        return np.minimum(change, np.maximum(1 + np.log(np.maximum(change, 1)), likely))
 
     def project(self, tilts: Array) -> Array:
         return tilts

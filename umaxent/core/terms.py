@@ -1,13 +1,13 @@
 """The terms of a problem. Each is a function of some signals q = rows @ p, in one of three roles.
 
     Penalty    adds  weight · f(q)  to the objective
-    Equality   requires  q = 0
+    Equality   requires  q = target
     Bound      requires  f(q) <= radius² / 2
 
 Constraints enter by the augmented Lagrangian (Nocedal and Wright, chapter 17), with a penalty
 parameter ρ and an `estimate` y of their multipliers. With d = √(2 f) they add
 
-    y · q + ½ ρ ‖q‖²     and     ½ ρ (d − radius + y / ρ)₊² − y² / 2ρ.
+    y · (q − target) + ½ ρ ‖q − target‖²     and     ½ ρ (d − radius + y / ρ)₊² − y² / 2ρ.
 
 A term's `multiplier` is its gradient in q as the last Newton step predicted it. The true gradient
 magnifies a small second-order error by ρ, so Hessians are built on the predicted one: that makes
@@ -18,30 +18,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.linear import ROUNDING, TINY
-from umaxent.core.operator import Operator
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING, TINY, Curvature
+from umaxent.numerics.operator import Operator
 
 # A bound aims this part of its radius inside its edge, so as to end within it.
 EDGE = 2e-7
-
-
-class Curvature(NamedTuple):
-    """A Hessian in the signals: diag(diagonal) + Σ size · outer(v, v), for each (size, v)."""
-
-    diagonal: Array
-    outer: tuple[tuple[Array, Array], ...] = ()
-
-    def times(self, stack: Array) -> Array:
-        """Multiply each vector of `stack`, of shape (n, k, n_rows)."""
-        product = stack * self.diagonal[:, None]
-        for size, vector in self.outer:
-            product += (np.matvec(stack, vector) * size)[..., None] * vector[:, None]
-        return product
-
-    def scaled(self, factor: Array) -> "Curvature":
-        outer = tuple([(factor * size, vector) for size, vector in self.outer])
-        return Curvature(factor * self.diagonal, outer)
 
 
 class Function(Protocol):
@@ -71,6 +53,32 @@ class Squares(NamedTuple):
         return Curvature(self.scale)
 
 
+class Term(Protocol):
+    """What the optimiser asks of a term. `rows.at(x)` is the derivative of `rows.apply(x)`."""
+
+    rows: Any
+
+    def first(self, q: Array) -> tuple[Array, Array]:
+        """Return the first estimate and the first multiplier."""
+
+    def value(self, q: Array, rho: Array, estimate: Array) -> Array:
+        """Return the term's part of the merit function."""
+
+    def expand(
+        self, q: Array, rho: Array, estimate: Array, multiplier: Array
+    ) -> tuple[Array, Curvature]:
+        """Return the gradient and the Hessian in the signals."""
+
+    def safeguarded(self, q: Array, old: Array, new: Array) -> Array:
+        """Return the multiplier to use, when a step has changed it from `old` to `new`."""
+
+    def estimate(self, q: Array, multiplier: Array) -> Array:
+        """Return the next estimate."""
+
+    def violation(self, q: Array, rho: Array, estimate: Array) -> Array:
+        """Return how far a constraint is from being met, in units of its tolerance."""
+
+
 class Penalty(NamedTuple):
     """A term of the objective, such as the likelihood. The penalty parameter ρ has no effect."""
 
@@ -78,46 +86,57 @@ class Penalty(NamedTuple):
     function: Function
     weight: Array  # (n, 1)
 
-    def value(self, q: Array, penalty: Array, estimate: Array) -> Array:
+    def first(self, q: Array) -> tuple[Array, Array]:
+        return q[:, :0], np.zeros_like(q)
+
+    def value(self, q: Array, *_: Array) -> Array:
         return self.weight[:, 0] * self.function.value(q)
 
     def expand(
-        self, q: Array, penalty: Array, estimate: Array, multiplier: Array
+        self, q: Array, rho: Array, estimate: Array, multiplier: Array
     ) -> tuple[Array, Curvature]:
-        """Return the gradient and the Hessian in the signals."""
         curvature = self.function.curvature(q, multiplier / self.weight)
         return self.weight * self.function.gradient(q), curvature.scaled(self.weight)
 
-    def estimate(self, q: Array, penalty: Array, multiplier: Array | None) -> Array:
-        """Return the next estimate of the multipliers; with no prediction, the first."""
+    def safeguarded(self, q: Array, old: Array, new: Array) -> Array:
+        return new
+
+    def estimate(self, q: Array, multiplier: Array) -> Array:
         return q[:, :0]
 
-    def violation(self, q: Array, penalty: Array, estimate: Array) -> Array:
-        """Return how far the constraint is from being met, in units of its tolerance."""
+    def violation(self, q: Array, rho: Array, estimate: Array) -> Array:
         return np.zeros(len(q))
 
 
 class Equality(NamedTuple):
-    """rows @ p = 0, which is met when each row is within its `tolerance`."""
+    """rows @ p = target, which is met when each row is within its `tolerance`."""
 
     rows: Operator
     scale: Array  # (n, n_rows): each row's own factor of ρ
     tolerance: Array | float
+    target: Array | float = 0.0
 
-    def value(self, q: Array, penalty: Array, estimate: Array) -> Array:
-        return np.vecdot(estimate + 0.5 * penalty[:, None] * self.scale * q, q)
+    def first(self, q: Array) -> tuple[Array, Array]:
+        return np.zeros_like(q), np.zeros_like(q)
+
+    def value(self, q: Array, rho: Array, estimate: Array) -> Array:
+        error = q - self.target
+        return np.vecdot(estimate + 0.5 * rho[:, None] * self.scale * error, error)
 
     def expand(
-        self, q: Array, penalty: Array, estimate: Array, multiplier: Array
+        self, q: Array, rho: Array, estimate: Array, multiplier: Array
     ) -> tuple[Array, Curvature]:
-        diagonal = penalty[:, None] * self.scale
-        return estimate + diagonal * q, Curvature(diagonal)
+        diagonal = rho[:, None] * self.scale
+        return estimate + diagonal * (q - self.target), Curvature(diagonal)
 
-    def estimate(self, q: Array, penalty: Array, multiplier: Array | None) -> Array:
-        return np.zeros_like(q) if multiplier is None else multiplier
+    def safeguarded(self, q: Array, old: Array, new: Array) -> Array:
+        return new
 
-    def violation(self, q: Array, penalty: Array, estimate: Array) -> Array:
-        return np.maximum.reduce(np.abs(q) / self.tolerance, axis=-1)
+    def estimate(self, q: Array, multiplier: Array) -> Array:
+        return multiplier
+
+    def violation(self, q: Array, rho: Array, estimate: Array) -> Array:
+        return np.maximum.reduce(np.abs(q - self.target) / self.tolerance, axis=-1)
 
 
 class Bound(NamedTuple):
@@ -135,53 +154,52 @@ class Bound(NamedTuple):
     def inside(cls, rows: Any, function: Function, radius: Array) -> "Bound":
         return cls(rows, function, radius * (1 - EDGE), 5 * EDGE)
 
+    def first(self, q: Array) -> tuple[Array, Array]:
+        weight = np.reshape(self.scale * self.binds, (-1, 1))
+        return weight * self.radius[:, None], weight * self.function.gradient(q)
+
     def distance(self, q: Array) -> Array:
         return np.sqrt(2 * np.maximum(self.function.value(q) - self.floor, TINY))
 
-    def value(self, q: Array, penalty: Array, estimate: Array) -> Array:
-        penalty = penalty * self.scale
-        shift = estimate[:, 0] / penalty
+    def value(self, q: Array, rho: Array, estimate: Array) -> Array:
+        rho = rho * self.scale
+        shift = estimate[:, 0] / rho
         excess = np.maximum(self.distance(q) - self.radius, -shift)
-        return penalty * excess * (shift + excess / 2)
+        return rho * excess * (shift + excess / 2)
 
     def expand(
-        self, q: Array, penalty: Array, estimate: Array, multiplier: Array
+        self, q: Array, rho: Array, estimate: Array, multiplier: Array
     ) -> tuple[Array, Curvature]:
-        penalty, distance = penalty * self.scale, self.distance(q)
+        rho, distance = rho * self.scale, self.distance(q)
         gradient = self.function.gradient(q)
         predicted = along(multiplier, gradient)
-        gap = np.maximum(self.radius - estimate[:, 0] / penalty, 0) - distance
+        gap = np.maximum(self.radius - estimate[:, 0] / rho, 0) - distance
         outside = np.maximum(-gap / distance, 0)
-        # This is f's multiplier. From far outside, penalty · outside can be trusted instead.
-        weight = np.clip(predicted, penalty * outside**3, penalty)
+        # This is f's multiplier. From far outside, ρ · outside can be trusted instead.
+        weight = np.clip(predicted, rho * outside**3, rho)
         # Inside the bound, the curvature across its edge is that of an interior-point method.
-        normal = penalty / (1 + penalty * np.maximum(gap, 0) / (weight * distance + TINY))
+        normal = rho / (1 + rho * np.maximum(gap, 0) / (weight * distance + TINY))
         inner = self.function.curvature(q, multiplier / np.maximum(predicted, TINY)[:, None])
         diagonal, outer = inner.scaled(weight[:, None])
         across = (
             np.maximum(normal - weight, 0)[:, None],
             gradient / np.maximum(distance, ROUNDING)[:, None],
         )
-        return (penalty * outside)[:, None] * gradient, Curvature(diagonal, (*outer, across))
+        return (rho * outside)[:, None] * gradient, Curvature(diagonal, (*outer, across))
 
-    def first_multiplier(self, q: Array) -> Array:
-        return self.function.gradient(q) * np.reshape(self.scale * self.binds, (-1, 1))
-
-    def guarded(self, q: Array, old: Array, new: Array) -> Array:
+    def safeguarded(self, q: Array, old: Array, new: Array) -> Array:
         """Let f's multiplier fall only tenfold in a step: at zero the next step ignores f."""
         gradient = self.function.gradient(q)
         least = 0.1 * along(old, gradient)
         return np.where((along(new, gradient) < least)[:, None], least[:, None] * gradient, new)
 
-    def estimate(self, q: Array, penalty: Array, multiplier: Array | None) -> Array:
-        if multiplier is None:
-            return (self.scale * self.radius * self.binds)[:, None]
+    def estimate(self, q: Array, multiplier: Array) -> Array:
         estimate = along(multiplier, self.function.gradient(q)) * self.distance(q)
-        return np.clip(estimate, 0, penalty * self.scale * self.radius)[:, None]
+        return np.maximum(estimate, 0)[:, None]
 
-    def violation(self, q: Array, penalty: Array, estimate: Array) -> Array:
+    def violation(self, q: Array, rho: Array, estimate: Array) -> Array:
         """A point inside is in violation too, while the estimate says that the bound binds."""
-        shift = estimate[:, 0] / (penalty * self.scale)
+        shift = estimate[:, 0] / (rho * self.scale)
         excess = np.maximum(self.distance(q) - self.radius, -shift)
         # The rounding in f shows in its root, the more so the smaller that is.
         return np.abs(excess) / (self.tolerance * self.radius + 3 * ROUNDING / self.radius)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.operator import expand
+from umaxent.numerics.batch import Array
+from umaxent.numerics.operator import expand, is_dense, is_sparse
 
 # Probabilities typed to three decimals sum to 1 within this. They are rescaled to sum to exactly 1.
 ROUNDED = 5e-3
@@ -63,7 +63,7 @@ def check_entries(name: str, array: Array, *, signed: bool = False, labels: Sequ
 
 def is_operator(matrix: Any) -> bool:
     """Say whether this is a SciPy sparse matrix or LinearOperator, without importing SciPy."""
-    return hasattr(matrix, "tocsr") or hasattr(matrix, "rmatvec")
+    return is_sparse(matrix) or hasattr(matrix, "rmatvec")
 
 
 def is_single(given: Any) -> bool:
@@ -78,7 +78,7 @@ def channel_matrix(
     channel: Any, *, lossy: bool = False, name: str = "channel", labels: Sequence = ()
 ) -> Any:
     """Return a copy of `channel[..., signal, state]` whose columns sum to 1, or less if `lossy`."""
-    if hasattr(channel, "tocsr"):
+    if is_sparse(channel):
         matrix = channel.tocsr().astype(float)
         check_entries(f"{name}.data", matrix.data)
     elif is_operator(channel):
@@ -91,19 +91,19 @@ def channel_matrix(
     if not excess.max(initial=0) <= ROUNDED:
         raise ValueError(explain_sums(name, matrix, sums, ~(excess <= ROUNDED)))
     divisor = np.maximum(sums, 1) if lossy else sums
-    if isinstance(matrix, np.ndarray):
+    if is_dense(matrix):
         return matrix / divisor[..., None, :]
     return matrix if np.abs(divisor - 1).max() < 1e-13 else scale_columns(matrix, 1 / divisor)
 
 
 def scale_columns(matrix: Any, factors: Array) -> Any:
-    if isinstance(matrix, np.ndarray):
+    if is_dense(matrix):
         return matrix * factors[..., None, :]
     from scipy.sparse import diags_array
     from scipy.sparse.linalg import aslinearoperator
 
     rescale = diags_array(factors)
-    return matrix @ (rescale if hasattr(matrix, "tocsr") else aslinearoperator(rescale))
+    return matrix @ (rescale if is_sparse(matrix) else aslinearoperator(rescale))
 
 
 def scale_rows(matrix: Any, factors: Array) -> Any:

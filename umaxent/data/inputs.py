@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from umaxent.core.batch import Array, is_common, join
-from umaxent.core.calibrated import Recipe, leaves, signals_of
-from umaxent.core.operator import MAX_EXPANDED, expand
-from umaxent.core.tables import flatten
 from umaxent.data import checks
 from umaxent.data.labels import Labels, aligned, shared
 from umaxent.data.observed import TOLERANCE, Observed
 from umaxent.estimators.model import Calibration, Model, Source
 from umaxent.features import as_features
+from umaxent.numerics.batch import Array, is_common, join
+from umaxent.numerics.operator import MAX_EXPANDED, expand
+from umaxent.tables.family import flatten
+from umaxent.tables.rows import Structure, leaves, signals_of
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class Inputs(NamedTuple):
     shape: tuple[int, ...]
     states: Labels = None  # every array above is in this order
     feature_names: Labels = None
-    recipe: Recipe | None = None  # of the channels whose calibrated tables are unknowns
+    structure: Structure | None = None  # of the channels whose calibrated tables are unknowns
 
     @property
     def counted(self) -> bool:
@@ -77,21 +77,21 @@ class Inputs(NamedTuple):
                 "calibration=True. To hold it at its guess, pass the guess as the channel"
             )
         if not (calibration and noisy):
-            return self._replace(recipe=None)
+            return self._replace(structure=None)
         large = any(checks.is_operator(seen.source.channel) for seen in noisy)
-        recipe = Recipe.of(tuple(seen.channel for seen in noisy), large)
-        if recipe.layout.n_cells > MAX_LEARNED and recipe.layout.learned:
+        structure = Structure.of(tuple(seen.channel for seen in noisy), large)
+        if structure.layout.n_cells > MAX_LEARNED and structure.layout.learned:
             raise ValueError(
-                f"the tables to be learned have {recipe.layout.n_cells:,} cells, past the limit of "
-                f"{MAX_LEARNED:,}. Let raters who are alike share one channel"
+                f"the tables to be learned have {structure.layout.n_cells:,} cells, past the limit "
+                f"of {MAX_LEARNED:,}. Let raters who are alike share one channel"
             )
-        if recipe.entries > MAX_EXPANDED:
+        if structure.entries > MAX_EXPANDED:
             raise ValueError(
-                f"fitting the calibrated channel would take {recipe.entries:,} entries a step, "
+                f"fitting the calibrated channel would take {structure.entries:,} entries a step, "
                 f"past the limit of {MAX_EXPANDED:,}: pass calibration=False to treat the channel "
                 "as exact, which understates the uncertainty"
             )
-        return self._replace(recipe=recipe)
+        return self._replace(structure=structure)
 
     def model(self, rows: Array) -> Model:
         """Return the problems at these positions of the flattened batch."""
@@ -108,8 +108,8 @@ class Inputs(NamedTuple):
 
         exact: list[Source] = []
         sampled: list[Source] = []
-        tolerance, recipe, calibration = TOLERANCE, self.recipe, None
-        places = dict(enumerate(recipe.channels if recipe else ()))
+        tolerance, structure, calibration = TOLERANCE, self.structure, None
+        places = dict(enumerate(structure.channels if structure else ()))
         for seen in self.seen:
             channel, values, efficiency = seen.source[:3]
             place = next((k for k, used in places.items() if used is seen.channel), None)
@@ -120,10 +120,10 @@ class Inputs(NamedTuple):
             (exact if seen.counts is None else sampled).append(source)
             tolerance = max(tolerance, seen.tolerance)
         features, prior = pick(self.features, 2), pick(self.prior, 1)
-        if recipe:
-            counts = [pick(part.counts, 2) for part in recipe.parts if part.calibrated]
-            known = tuple(pick(expand(part.matrix), 2) for part in recipe.parts[len(counts) :])
-            calibration = Calibration(recipe, flatten(counts), known)
+        if structure:
+            counts = [pick(part.counts, 2) for part in structure.parts if part.calibrated]
+            known = tuple(pick(expand(part.matrix), 2) for part in structure.parts[len(counts) :])
+            calibration = Calibration(structure, flatten(counts), known)
         return Model(tuple(exact), tuple(sampled), features, prior, tolerance, calibration)
 
     def map(self, function: Callable[..., T], *extras: Array) -> T:
@@ -151,7 +151,9 @@ class Inputs(NamedTuple):
         n_columns = min(n_states, SHARED_COLUMNS) if shared else n_states
         entries = n_columns * sum(channel.shape[-2] for channel in channels)
         entries += n_states * (n_states if self.features is None else self.features.shape[-2])
-        return max(1, CHUNK_ENTRIES // (entries + (self.recipe.entries if self.recipe else 0)))
+        return max(
+            1, CHUNK_ENTRIES // (entries + (self.structure.entries if self.structure else 0))
+        )
 
     def flat(self, vectors: Array) -> Array:
         """Broadcast vectors to the batch, one row for each problem."""
@@ -233,7 +235,9 @@ def check_possible(seen: Observed, inputs: Inputs, which: str) -> None:
     if seen.counts is None:
         return
     allowed = (inputs.prior > 0) * 1.0
-    if inputs.recipe and seen.channel.calibrated:  # A cell that was never seen is not impossible.
+    if (
+        inputs.structure and seen.channel.calibrated
+    ):  # A cell that was never seen is not impossible.
         parts = (
             np.ones(c.shape) if c.calibrated else expand(c.matrix) for c in leaves(seen.channel)
         )

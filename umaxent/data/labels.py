@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
+from umaxent.numerics.batch import Array
 
 Labels = Sequence[Any] | None
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.operator import MAX_EXPANDED, expand
 from umaxent.data import checks
 from umaxent.data.labels import Grid, Labels, aligned, explicit, names_of
+from umaxent.numerics.batch import Array
+from umaxent.numerics.operator import MAX_EXPANDED, expand, is_sparse
 
 # Up to this many entries, a matrix is faster dense than sparse.
 SMALL = 2**16
@@ -26,6 +26,10 @@ class Table:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.matrix.shape
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.matrix)
 
     def __matmul__(self, p: Any) -> Any:
         if np.ndim(p) < 2:
@@ -106,9 +110,20 @@ def reordered(matrix: Any, order: Array) -> Any:
     """Return the columns in this order."""
     if not checks.is_operator(matrix):
         return matrix[..., order]
-    if hasattr(matrix, "tocsr"):
+    if is_sparse(matrix):
         return matrix.tocsr()[:, order]
     from scipy.sparse.linalg import aslinearoperator
 
     n = len(order)
     return matrix @ aslinearoperator(from_entries(1.0, order, np.arange(n), (n, n)))
+
+
+def padded(matrix: Any) -> Any:
+    """Add a column of zeros."""
+    if not checks.is_operator(matrix):
+        return np.concatenate([matrix, np.zeros_like(matrix[..., :1])], axis=-1)
+    from scipy.sparse import eye_array
+    from scipy.sparse.linalg import aslinearoperator
+
+    wider = eye_array(matrix.shape[1], matrix.shape[1] + 1, format="csr")
+    return matrix @ (wider if is_sparse(matrix) else aslinearoperator(wider))

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from umaxent.channels import Channel
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.labels import unpack
+from umaxent.numerics.batch import Array
+from umaxent.numerics.operator import is_sparse
 
 AXES = ("n_units", "n_states")
 
@@ -17,7 +18,7 @@ def unit_rows(given: Any, *, logs: bool) -> tuple[Channel, Array]:
     name = "log_likelihoods" if logs else "likelihoods"
     values, *labels = unpack(name, given)
     if checks.is_operator(values):
-        if logs or not hasattr(values, "tocsr"):
+        if logs or not is_sparse(values):
             raise ValueError(
                 f"{name} must be an array or a DataFrame. Only likelihoods= may be a sparse "
                 "matrix, where an entry that is left out means an impossible state"

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.labels import Labels
 from umaxent.errors import ConvergenceError
+from umaxent.numerics.batch import Array
 
 if TYPE_CHECKING:
     from umaxent.fit import Fit
@@ -41,7 +41,7 @@ def work(fit: Fit) -> int:
     n_states = inputs.prior.shape[-1]
     n_parameters = n_states if inputs.features is None else inputs.features.shape[-2]
     entries = n_states * n_parameters + sum(seen.source.rows.cost for seen in inputs.seen)
-    n_parameters += inputs.recipe.learned.sum() if inputs.recipe else 0
+    n_parameters += inputs.structure.layout.learned_cells.sum() if inputs.structure else 0
     return prod(inputs.shape) * max(entries * n_parameters, LEAST_WORK)
 
 

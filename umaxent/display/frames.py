@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.labels import Labels
 from umaxent.data.table import as_index
 from umaxent.display import findings
 from umaxent.display.findings import PATIENT, Missing
+from umaxent.numerics.batch import Array
 
 if TYPE_CHECKING:
     from umaxent.fit import Fit

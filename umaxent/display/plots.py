@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.data.labels import Labels
 from umaxent.display import findings
 from umaxent.display.findings import PATIENT, Missing, label
+from umaxent.numerics.batch import Array
 
 if TYPE_CHECKING:
     from umaxent.fit import Fit

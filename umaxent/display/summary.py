@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
 from umaxent.data import checks
 from umaxent.display import findings
 from umaxent.display.findings import GLANCE, PATIENT, Missing, label
+from umaxent.numerics.batch import Array
 
 if TYPE_CHECKING:
     from umaxent.fit import Fit

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from umaxent.core.batch import Array, take
-from umaxent.core.family import Basis, centre, even_on
-from umaxent.core.operator import Operator
-from umaxent.core.reduce import span_of
-from umaxent.core.wide import Wide
+from umaxent.core.log_linear import Basis
 from umaxent.estimators.model import Model, Solution
+from umaxent.numerics.batch import Array, take
+from umaxent.numerics.implicit import ImplicitBasis
+from umaxent.numerics.linear import centre, even_on
+from umaxent.numerics.operator import Operator
+from umaxent.numerics.spans import span_of
 
 # If the weights tend to infinity, the iteration stops with about 1e-11 on states whose limit is 0.
 VANISHING = 1e-9
@@ -17,15 +18,18 @@ SLOWER = (1e-6, 1e-3, 0.1)
 FLAT = 1e-6
 
 
-def take_limits(model: Model, solution: Solution, family: Basis | Wide | Operator) -> Solution:
+def take_limits(
+    model: Model, solution: Solution, family: Basis | ImplicitBasis | Operator
+) -> Solution:
     """Set p to zero, in place, where it tends to zero and the family has such a limit.
 
-    `family` may be given by rows that span its tilts; a `Wide` one is left as it is. A state that
-    is merely improbable keeps its probability, and so does one that is needed to explain a signal.
+    `family` may be given by rows that span its tilts; an `ImplicitBasis` is left as it is. A state
+    that is merely improbable keeps its probability, and so does one that is needed to explain a
+    signal.
     """
     unit = min(1, 100 / solution.p.shape[-1])
     small = (solution.p < VANISHING * unit) & (model.prior > 0)
-    if not small.any() or isinstance(family, Wide):
+    if not small.any() or isinstance(family, ImplicitBasis):
         return solution
     basis = family.rows if isinstance(family, Basis) else family.matrix
     rows = np.flatnonzero(small.any(axis=-1) & solution.feasible)

@@ -1,76 +1,87 @@
-"""The default estimate from counts: an average of the tilts along the proximal path.
+"""The default estimate from counts: a weighted mean of the tilts along the proximal path.
 
 The path (see `umaxent.estimators.path`) begins at the prior, or at the answer for any exact
-channels. Its penalty c falls from N. A stage with c >= 2 has weight
+channels. Its penalty c falls from N to 2. A stage has the weight
 
     (the range of log c that it covers) · exp(−(D + 4 γ) / 2),
 
 where D is its deviance and γ its effective number of parameters. This is Akaike's weight, with 4
-in place of 2.
+in place of 2. Those weights alone would shrink whatever looks like the prior on the whole, and so
+bias sums and flatten lone peaks. Two rules hold the shrinkage back.
 
-Those weights alone would shrink whatever looks like the prior on the whole, and so bias sums and
-flatten lone peaks. So two rules hold the shrinkage back.
+1. A stage passes weight on to the next while it holds back something that the data measure well:
+   see `part_kept`.
+2. The mean is used only if it has far less variance than the path's end. Otherwise the end is.
 
-1. A stage passes its weight on to the next, with any that it was passed, while the data ask for
-   the whole tilt to be scaled up (z is positive and not rising), or while the path has only begun
-   to fit a group of directions (the variance grows fast, or ever faster). Weight passes below
-   c = 2 only if z > 3.
-2. The average is used only if it has far less variance than the path's end. Otherwise the end is.
-
-Each rule acts gradually, so the estimate moves smoothly with the counts.
-
-With features, `across_maxima` may replace the average with another maximum, and ties are then
-broken by entropy.
+Each rule acts gradually, so the estimate moves smoothly with the counts. With features,
+`across_maxima` may replace it with another maximum, and ties are then broken by entropy.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, join, put, take
-from umaxent.core.descent import SAME_POINT, descend
 from umaxent.core.likelihood import Statistic
-from umaxent.core.linear import ROUNDING, TINY
-from umaxent.core.optimiser import HELD, State
-from umaxent.core.search import max_starts
+from umaxent.core.local import descend
+from umaxent.core.optima import SAME_POINT
+from umaxent.core.optimiser import WARM_RHO, State
+from umaxent.core.starts import max_starts
 from umaxent.estimators.exact import solve_exact
-from umaxent.estimators.learned import across_tables
 from umaxent.estimators.likelihood import best_of, break_ties, penalised, solve_ml
+from umaxent.estimators.maxima import find_maxima
 from umaxent.estimators.model import Model, Solution
-from umaxent.estimators.path import LONG, SHORT, Stage, moved, step
+from umaxent.estimators.path import RATIO, Stage, moved, proximal_step
 from umaxent.estimators.posing import Posed, pose, pose_counts
+from umaxent.numerics.batch import Array, join, put, take
+from umaxent.numerics.linear import TINY
 
-# The deviance charged for a parameter, and the z at which a stage keeps half its weight. Both were
-# tuned on separate seeds of `benchmarks.estimators`. Lower values shrink less, which suits a peaked
-# p. Higher ones suit a channel that blurs.
-PRICE, LIMIT = 4.0, 0.5
-# The variance grows as a power of 1 / c. The power is 2 before a direction is fitted and 0 after,
-# and through a blur it stays near 1. A stage keeps no weight once the power is past the first
-# range, or its rise in a stage is past the second.
-FAST, RISING = (1.3, 1.45), (0, 0.05)
-# The average replaces the path's end as the ratio of their variances goes through this range. So
+# The first five constants were tuned on other seeds of `benchmarks.estimators`.
+# The deviance charged for a parameter. Less suits a peaked p, and more suits a channel that blurs.
+PER_PARAMETER = 4.0
+# The z at which a stage keeps half its weight.
+HALF_Z = 0.5
+# A stage loses all its weight as the variance's power goes through the first range, or as its rise
+# since the last stage goes through the second.
+POWER, POWER_RISE = (1.3, 1.45), (0, 0.05)
+# The mean replaces the path's end as the ratio of their variances goes through this range. So
 # shrinkage is used where it divides the noise by about 4 or more.
-GAIN = (16, 32)
+VARIANCE_RATIO = (16, 32)
 # The least c with a weight of its own: close to the Bayes estimate when log p varies by about 1.
 LEAST_PENALTY = 2.0
 # Weight goes on past it only where z is larger than this, which noise alone hardly ever gives.
-SURE = 3.0
+CERTAIN_Z = 3.0
+# At these powers of the variance, a step is so many times its usual length in log c.
+STEP_LENGTHS = (0.1, 0.6, 1.8, 2), (8, 1, 1, 4)
 # A relative weight that is too small to matter.
 NEGLIGIBLE = 1e-3
 
 
-class Average(NamedTuple):
-    """The average so far. Weights are logarithms."""
+class Mean(NamedTuple):
+    """The weighted mean over the stages so far. Weights are logarithms."""
 
-    value: Array  # the tilt, log c, and the log of the variance
+    value: Array  # of `Stage.summary`
     weight: Array  # the total that the stages have kept
     passed: Array  # the weight that is being passed to the next stage
-    ratio: Array  # by which the next stage divides c
+
+    def add(self, last: Stage, stage: Stage) -> "Mean":
+        covered = np.log(np.where(last.penalty < np.inf, last.penalty / stage.penalty, RATIO))
+        covered *= last.penalty > LEAST_PENALTY
+        own = np.log(covered) - (stage.deviance + PER_PARAMETER * stage.n_parameters) / 2
+        total, kept = np.logaddexp(self.passed, own), part_kept(last, stage)
+        weight = np.logaddexp(self.weight, total + np.log(kept))
+        share = np.fmax(np.exp(total + np.log(kept) - weight), 0)[:, None]
+        return Mean(
+            self.value + share * (stage.summary - self.value), weight, total + np.log1p(-kept)
+        )
+
+    def variance_ratio(self, stage: Stage, further: float) -> Array:
+        """Return the variance at a c that is so many times `further` down, over the mean's."""
+        return stage.variance * further**stage.power / np.exp(self.value[:, -1])
 
 
 def solve_default(model: Model, seed: int) -> Solution:
     """Return the default estimate. Its `penalty` is the weighted geometric mean of c."""
-    if model.calibration and model.calibration.recipe.layout.learned:
+    if model.calibration and model.calibration.structure.layout.learned:
         # Near the prior a learned table would explain all the data, so fix it by `solve_ml` first.
         best = solve_ml(model, seed)
         found = solve_default(model.with_tables(best.cells), seed)
@@ -82,13 +93,13 @@ def solve_default(model: Model, seed: int) -> Solution:
     with np.errstate(all="ignore"):
         start = Stage.first(moved(problem, origin), statistic, seed)
         mean, end, state, converged = follow(start)
-        # An average of tilts leaves the exact constraints, and moves the best-measured signals.
+        # A mean of tilts leaves the exact constraints, and moves the best-measured signals.
         # One more step, a tenth of the way further in 1 / c, restores both.
         tilt, penalty = mean[:, :-2], np.exp(mean[:, -2])
         last = start.problem._replace(terms=(*problem.terms, start.problem.terms[-1]))
-        last = moved(last, tilt)._replace(entropy=10 * penalty / statistic.size)
-        x, _, _, signals = last.measure(0 * tilt)
-        point = step(last, x, signals, state)[0]
+        last = moved(last, tilt)._replace(kl_weight=10 * penalty / statistic.size)
+        x, _, _, signals = last.evaluate(0 * tilt)
+        point = proximal_step(last, x, signals, state)[0]
     solution = Solution.of(
         point.x, origin + tilt + point.tilt, optimal=False, n_cells=problem.n_cells
     )._replace(penalty=penalty, converged=converged)
@@ -100,68 +111,67 @@ def solve_default(model: Model, seed: int) -> Solution:
 
 
 def follow(stage: Stage) -> tuple[Array, Array, State, Array]:
-    """Follow each path. Return the average, and the end's tilt, multipliers and convergence."""
+    """Follow each path. Return the estimate's summary; and the end's tilt, state and success."""
     (n, size), nothing = stage.tilt.shape, np.full(len(stage.tilt), -np.inf)
-    average = Average(np.zeros((n, size + 2)), nothing, nothing, np.full(n, SHORT))
-    active = np.arange(n)
-    result = take((average.value, stage.tilt, stage.point.state, stage.converged), active)
+    mean, active = Mean(np.zeros((n, size + 2)), nothing, nothing), np.arange(n)
+    result = take((mean.value, stage.tilt, stage.point.state, stage.converged), active)
+    noise = np.zeros(n, dtype=bool)
     while len(active):
-        stage, average, done = advance(stage, average)
-        if done.any():
-            found = average.value, stage.tilt, stage.point.state, stage.converged
+        last, stage = stage, stage.next(next_penalty(stage, noise))
+        mean = mean.add(last, stage)
+        noise = only_noise(stage, mean)
+        if (done := has_ended(stage, mean, noise)).any():
+            # The variance may still be growing, so it is taken at a tenth of the last c.
+            toward_end = np.interp(mean.variance_ratio(stage, 10), VARIANCE_RATIO, (1, 0))
+            blend = mean.value + toward_end[:, None] * (stage.summary - mean.value)
+            found = blend, stage.tilt, stage.point.state, stage.converged
             put(result, active[done], take(found, done))
-            stage, average, active = take((stage, average, active), np.flatnonzero(~done))
+            stage, mean, noise, active = take((stage, mean, noise, active), np.flatnonzero(~done))
     return result
 
 
-def advance(last: Stage, average: Average) -> tuple[Stage, Average, Array]:
-    """Take one stage and add it to the average. Also say where the path has ended."""
-    # The path begins at c = N, and has a stage at the least penalty itself.
-    penalty = np.minimum(last.penalty / average.ratio, last.size)
-    above = last.penalty > LEAST_PENALTY
-    stage = last.next(np.where(above, np.maximum(penalty, LEAST_PENALTY), penalty))
-    penalty, z, power = stage.penalty, stage.z, stage.power
+def next_penalty(stage: Stage, noise: Array) -> Array:
+    """Return the next c. The first is N, and one is the least penalty itself.
 
-    # A path has `arrived` if z is small and, extrapolated from this stage in 1 / c, the deviance
-    # would hardly change and no log p would rise by 1. `ahead` is the factor of extrapolation.
-    ahead = 1 / np.minimum(penalty, LEAST_PENALTY) / (1 / penalty - 1 / last.penalty)
-    arrived = (ahead * np.abs(last.deviance - stage.deviance) < 100 * NEGLIGIBLE) & (z < LIMIT)
-    arrived &= ahead * stage.point.tilt.max(axis=-1) < 1
-    # A stage stands for a range of log c, and one that has arrived for all that is left.
-    width = np.log(np.minimum(last.penalty / penalty, average.ratio))
-    covered = above * (width + arrived * np.log(penalty / LEAST_PENALTY))
-    own = np.log(covered) - (stage.deviance + PRICE * stage.freedom) / 2
-    passed = np.logaddexp(average.passed, own)
+    Steps are longer where the variance's power is near 2 or 0: before anything is fitted, and
+    after. They are at least doubled where only `noise` is left.
+    """
+    above = stage.penalty > LEAST_PENALTY
+    length = np.where(above, np.maximum(np.interp(stage.power, *STEP_LENGTHS), 2 * noise), 1)
+    penalty = np.minimum(stage.penalty / RATIO**length, stage.size)
+    return np.where(above, np.maximum(penalty, LEAST_PENALTY), penalty)
 
-    kept = np.interp(power, FAST, (1, 0)) * np.interp(power - last.power, RISING, (1, 0))
+
+def part_kept(last: Stage, stage: Stage) -> Array:
+    """Return the part that a stage keeps, of its own weight and of any that it was passed.
+
+    It keeps less the more the data ask for its whole tilt to be scaled up, which z measures. It
+    keeps none while the variance grows fast or ever faster, since the path has then only begun to
+    fit a group of directions.
+    """
     # On very many states, z rises again from the second-order effect of fitted noise.
-    rise = above * (z - last.z) / (np.abs(z) + TINY)
-    asked = np.maximum(z, 0) * np.interp(rise, (0, 0.2), (1, 0))
-    onward = 1 - kept / (1 + (asked / LIMIT) ** 2)
-    onward = np.where(penalty == LEAST_PENALTY, np.clip(z - SURE, 0, 1), onward)
-    onward = np.where(arrived | ~stage.converged | (penalty < ROUNDING), 0, np.nan_to_num(onward))
-    stays, passed = passed + np.log1p(-onward), passed + np.log(onward)
-    weight = np.logaddexp(average.weight, stays)
-    here = np.column_stack([stage.tilt, np.log(penalty), np.log(stage.variance)])
-    value = average.value + np.nan_to_num(np.exp(stays - weight))[:, None] * (here - average.value)
+    rise = (last.penalty > LEAST_PENALTY) * (stage.z - last.z) / (np.abs(stage.z) + TINY)
+    z = np.maximum(stage.z, 0) * np.interp(rise, (0, 0.2), (1, 0))
+    kept = np.interp(stage.power, POWER, (1, 0)) / (1 + (z / HALF_Z) ** 2)
+    kept *= np.interp(stage.power - last.power, POWER_RISE, (1, 0))
+    kept = np.where(stage.penalty == LEAST_PENALTY, np.clip(CERTAIN_Z + 1 - stage.z, 0, 1), kept)
+    return np.where(stage.is_last, 1, np.fmin(kept, 1))
 
-    # Once what is left of the deviance is noise, each new parameter costs more than it gains.
-    # `best` then estimates the largest log weight that a later stage could have.
-    n_rows, freedom = (stage.likelihood.share > 0).sum(axis=-1), stage.freedom
-    best = -(PRICE * freedom + np.clip(n_rows - 2 * freedom, 0, np.abs(stage.deviance))) / 2
-    spent = np.maximum(best, passed) < weight + np.log(NEGLIGIBLE)
-    spent &= stage.deviance < n_rows - freedom
-    over = (penalty <= LEAST_PENALTY) & (passed < weight + np.log(NEGLIGIBLE))
-    # The end's variance is at least what this stage's would be at half its c.
-    gain = np.exp(here[:, -1] - value[:, -1])
-    done = arrived | over | ~stage.converged | spent & (gain * 2**power > GAIN[1])
 
-    # If the variance still grows at the path's end, take what it would be at a tenth of that c.
-    gain *= 10**power
-    value += (done * np.interp(gain, GAIN, (1, 0)))[:, None] * (here - value)
-    ratio = np.exp(np.interp(power, (0.1, 0.6, 1.8, 2), np.log([LONG**2, SHORT, SHORT, LONG])))
-    ratio = np.where(penalty > LEAST_PENALTY, np.where(spent, np.maximum(ratio, 2), ratio), SHORT)
-    return stage, Average(value, weight, passed, ratio), done
+def only_noise(stage: Stage, mean: Mean) -> Array:
+    """Say where what is left of the deviance is noise, so that no later stage will have weight."""
+    n_rows, n_parameters = (stage.likelihood.share > 0).sum(axis=-1), stage.n_parameters
+    # Each new parameter then costs more than it gains. This estimates the least later total.
+    best = PER_PARAMETER * n_parameters + np.clip(n_rows - 2 * n_parameters, 0, abs(stage.deviance))
+    later = np.maximum(-best / 2, mean.passed)
+    return (stage.deviance < n_rows - n_parameters) & (later < mean.weight + np.log(NEGLIGIBLE))
+
+
+def has_ended(stage: Stage, mean: Mean, noise: Array) -> Array:
+    """Say where no later stage would change the estimate."""
+    complete = (stage.penalty <= LEAST_PENALTY) & (mean.passed < mean.weight + np.log(NEGLIGIBLE))
+    # The path's end has at least the variance that this stage would have at half its c.
+    return stage.is_last | complete | noise & (mean.variance_ratio(stage, 2) > VARIANCE_RATIO[1])
 
 
 def across_maxima(
@@ -169,14 +179,14 @@ def across_maxima(
 ) -> Solution:
     """Search for other maxima of loglik − 2 KL(p ‖ prior), since the path leads to only one.
 
-    The best one replaces the average if it is a nat better than the maximum reached from the path's
-    `end`, if it is another point and is tied, or if the path failed.
+    The best one replaces the estimate if it is a nat better than the maximum reached from the
+    path's `end`, if it is another point and is tied, or if the path failed.
     """
     problem, size = penalised(posed.problem, statistic, LEAST_PENALTY), statistic.size
     if not max_starts(problem) and solution.converged.all():
         return solution
-    own = descend(problem, np.arange(len(size)), end, np.full(len(size), HELD), NEGLIGIBLE / size)
-    optima = across_tables(problem, seed, posed.convex, own)
+    own = descend(problem, np.arange(len(size)), end, WARM_RHO, NEGLIGIBLE / size)
+    optima = find_maxima(problem, seed, posed.convex, take(own, np.s_[:, None]))
     found = best_of(optima, np.False_, problem, size)
     found.penalty[...] = LEAST_PENALTY
     better = ~own.met | ~solution.converged | (optima.score[:, 0] < own.score - 1 / size)

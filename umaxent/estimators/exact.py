@@ -20,18 +20,19 @@ from functools import partial
 
 import numpy as np
 
-from umaxent.core.batch import Array, put, take
-from umaxent.core.descent import central, descend
 from umaxent.core.dual import solve_dual, solve_large_dual
-from umaxent.core.family import centre, even_on
-from umaxent.core.optimiser import HELD, MAX_PENALTY
-from umaxent.core.quasi_newton import Preconditioner
-from umaxent.core.reduce import CHANNEL_RANK
+from umaxent.core.local import descend
+from umaxent.core.optimiser import MAX_RHO, WARM_RHO
 from umaxent.core.search import search
+from umaxent.core.starts import central
 from umaxent.core.terms import Penalty, Squares
 from umaxent.estimators.boundary import take_limits
 from umaxent.estimators.model import Model, Solution
 from umaxent.estimators.posing import INSIDE, Posed, pose
+from umaxent.numerics.batch import Array, put, take
+from umaxent.numerics.linear import centre, even_on
+from umaxent.numerics.quasi_newton import Preconditioner
+from umaxent.numerics.spans import CHANNEL_RANK
 
 # A signal rarer than this part of an even share is preconditioned as if it were not.
 LEAST_SHARE = 1e-8
@@ -59,7 +60,7 @@ def solve_exact(model: Model, seed: int) -> Solution:
 
 def solve_program_6(model: Model, posed: Posed, seed: int) -> Solution:
     """Solve the dual by Newton's method, or by L-BFGS if the channel is too large to decompose."""
-    rows = posed.problem.terms[0].rows
+    rows, _, _, target = posed.problem.terms[0]
     if posed.span is not None:
         # The answer lies in the family whose features are the channel's rows.
         point = solve_dual(rows.matrix, model.log_prior)[0]
@@ -71,10 +72,10 @@ def solve_program_6(model: Model, posed: Posed, seed: int) -> Solution:
         # The dual's curvature along a signal is about that signal's probability.
         if step > 10 and step % 10:
             return None
-        q = np.maximum(probs + rows.apply(p[None]), probs)[0]
+        q = np.maximum(probs + rows.apply(p[None]) - target, probs)[0]
         return partial(np.multiply, 1 / (q + LEAST_SHARE / q.size))
 
-    point, refuted = solve_large_dual(rows, np.zeros_like(probs), model.log_prior, refresh)
+    point, refuted = solve_large_dual(rows, target, model.log_prior, refresh)
     solution = Solution.of(point.p, point.tilt, optimal=True).measured(model)
     if solution.feasible or refuted:
         return solution
@@ -97,12 +98,14 @@ def restored(model: Model, posed: Posed, solution: Solution) -> Solution:
         part, problem = take((model, posed.problem), rows)
         plain, ones = part.constraints(), np.ones(len(rows))
         squares = Squares(np.zeros((len(rows), 1)), np.ones((len(rows), plain.shape[0])))
-        terms = Penalty(plain, squares, 100 * MAX_PENALTY * ones[:, None]), *problem.terms[1:]
-        problem = problem._replace(entropy=0 * ones, terms=terms, absolute=1e-6, careful=True)
+        terms = Penalty(plain, squares, 100 * MAX_RHO * ones[:, None]), *problem.terms[1:]
+        problem = problem._replace(
+            kl_weight=0 * ones, terms=terms, absolute=1e-6, second_order=True
+        )
         # With no features the interior-point method starts afresh, from the middle.
         free = model.features is None
         tilt = central(problem) if free else solution.tilt[rows]
-        end = descend(problem, np.arange(len(rows)), tilt, HELD * ones, free * MAX_PENALTY * ones)
+        end = descend(problem, np.arange(len(rows)), tilt, WARM_RHO, free * MAX_RHO)
         found = end.x, end.tilt, part.residual(end.x)
         nearer = np.flatnonzero(~(residual[rows] <= found[-1]))
         put((solution.p, solution.tilt, residual), rows[nearer], take(found, nearer))

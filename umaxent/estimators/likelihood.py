@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array, put, take
-from umaxent.core.descent import Optima, descend, has_sparse_optima
-from umaxent.core.gram import spanning
+from umaxent.core.columns import has_sparse_optima
 from umaxent.core.likelihood import Deviance, Statistic
-from umaxent.core.linear import ROUNDING, TINY
-from umaxent.core.optimiser import HELD, Problem
+from umaxent.core.local import descend
+from umaxent.core.optima import Optima
+from umaxent.core.optimiser import WARM_RHO, Problem
 from umaxent.core.simplex import Simplex
-from umaxent.core.terms import Curvature, Equality, Penalty
+from umaxent.core.terms import Equality, Penalty
 from umaxent.estimators.boundary import take_limits
 from umaxent.estimators.exact import solve_exact
-from umaxent.estimators.learned import ACCURACY, across_tables, is_learned
+from umaxent.estimators.maxima import find_maxima
 from umaxent.estimators.model import TIE, Model, Solution, Source
 from umaxent.estimators.posing import Posed, deviance, pose, pose_counts
+from umaxent.numerics.batch import Array, put, take
+from umaxent.numerics.linear import ROUNDING, TINY, Curvature
 
 # A local optimum is listed as an alternative if its log-likelihood is within this of the best:
 # about what a 95% test on two parameters could not tell apart.
@@ -35,7 +36,7 @@ def penalised(problem: Problem, statistic: Statistic, penalty: Array | float) ->
     """Return the problem of greatest loglik − penalty · KL(p ‖ prior), per count."""
     rows, function, size = statistic
     term = Penalty(rows, function, np.ones((len(size), 1)))
-    return problem._replace(entropy=penalty / size, terms=(*problem.terms, term))
+    return problem._replace(kl_weight=penalty / size, terms=(*problem.terms, term))
 
 
 def maximise(posed: Posed, statistic: Statistic, seed: int) -> Optima:
@@ -43,16 +44,22 @@ def maximise(posed: Posed, statistic: Statistic, seed: int) -> Optima:
     problem = penalised(posed.problem, statistic, 0.0)
     # The accuracy is per count. The barrier adds about N times as much to each state's count.
     problem = problem._replace(absolute=np.clip(0.01 / statistic.size, ROUNDING, problem.absolute))
-    free, known = posed.basis is None, None
+    if posed.basis is not None:
+        return find_maxima(problem, seed, posed.convex, screened=True)
+    known = None
     if has_sparse_optima(problem) and posed.convex.all():
-        tilt, one = by_em(problem), np.ones(len(statistic.size))
-        known = descend(problem, np.arange(len(one)), tilt, one, 10 / statistic.size)
-    if is_learned(statistic.rows):
-        problem = problem._replace(absolute=ACCURACY)
-    optima = across_tables(problem, seed, posed.convex, known, isolated=free, screened=not free)
-    if not free:
-        return optima
-    x, tilt, zero = optima.x[:, 0], optima.tilt[:, 0], optima.vanishing[:, 0] & optima.valid[:, :1]
+        own = descend(
+            problem, np.arange(len(statistic.size)), by_em(problem), 1, 10 / statistic.size
+        )
+        known = take(own, np.s_[:, None])
+    optima = find_maxima(problem, seed, posed.convex, known, isolated=True)
+    empty_states(problem, statistic, take(optima, np.s_[:, 0]))
+    return optima
+
+
+def empty_states(problem: Problem, statistic: Statistic, best: Optima) -> None:
+    """Set to zero, in place, the states that only the barrier keeps from it."""
+    x, tilt, zero = best.x, best.tilt, best.vanishing & best.valid[:, None]
     zero[:, x.shape[-1] - problem.n_cells :] = False
     # A sample whose chance of detection tends to 0 still measures the ratios of what it detects.
     zero &= np.isfinite(statistic.at(x * ~zero))[:, None]
@@ -62,15 +69,11 @@ def maximise(posed: Posed, statistic: Statistic, seed: int) -> Optima:
         part, kept = take((problem, ~zero), rows)
         family = part.family.restricted(kept)
         part = part._replace(family=family, log_prior=np.where(kept, part.log_prior, -np.inf))
-        held = np.full(len(rows), HELD)
-        again = descend(
-            part, np.arange(len(rows)), tilt[rows], held, 1e3 * part.absolute + 0 * held
-        )
+        again = descend(part, np.arange(len(rows)), tilt[rows], WARM_RHO, 1e3 * part.absolute)
         tilt[rows[again.valid]] = again.tilt[again.valid]
         zero[rows[~again.valid]] = False
-    x[...], tilt[...] = problem.measure(tilt + np.log(TINY) * zero)[:2]
+    x[...], tilt[...] = problem.evaluate(tilt + np.log(TINY) * zero)[:2]
     x[zero] = 0
-    return optima
 
 
 def by_em(problem: Problem, n_steps: int = 3) -> Array:
@@ -92,7 +95,7 @@ def kept(optima: Optima) -> Array:
 
 def best_of(optima: Optima, proved: Any, problem: Problem, size: Array) -> Solution:
     """Return the best optimum of a likelihood of `size` counts, with its close rivals."""
-    tie = TIE / size + 3 * problem.absolute
+    tie = TIE / size + 3 * (problem.absolute + problem.relative * np.abs(optima.score[:, 0]))
     return Solution.best_of(optima, proved, RIVAL / size, problem.n_cells, tie)
 
 
@@ -125,17 +128,14 @@ def can_move(model: Model, posed: Posed, solution: Solution) -> Array:
     seen = Deviance(np.sign(function.share) * q, q + (q == 0), function.lossy)
     curvatures = [(rows, seen.curvature(q, 0 * q))]
     curvatures += [(t.rows, Curvature(t.scale)) for t in problem.terms if isinstance(t, Equality)]
-    family: Any = getattr(problem.family, "inner", problem.family)
-    force = UNSEEN * solution.tilt * (p > 0)
+    family, rhs = posed.family_of_p, UNSEEN * solution.tilt * (p > 0)
     if has_sparse_optima(penalised(problem, statistic, 0.0)) and (p == 0).any():
         states = np.flatnonzero(p.any(axis=0))
         curvatures = [(rows.columns(states), curvature) for rows, curvature in curvatures]
-        p, force, family = p[:, states], force[:, states], Simplex(p[:, states])
+        p, rhs, family = p[:, states], rhs[:, states], Simplex(p[:, states])
     with np.errstate(all="ignore"):
-        change = family.solve(p, np.full_like(p, UNSEEN), curvatures, force[:, None], 0 * p[:, 0])[
-            :, 0
-        ]
-    return ~(np.vecdot(p * change, change) < TIE)
+        change = family.solve(p, np.full_like(p, UNSEEN), curvatures, rhs[:, None], 0 * p[:, 0])
+    return ~(np.vecdot(p, change[:, 0] ** 2) < TIE)
 
 
 def most_entropic(model: Model, solution: Solution, seed: int) -> Solution:
@@ -148,8 +148,8 @@ def most_entropic(model: Model, solution: Solution, seed: int) -> Solution:
     prior = model.prior * (p > 0 if model.features is None else 1)
     for source in model.sampled:
         seen = source.values > 0
-        if source.units and source.rows.is_dense:
-            seen = spanning(source.channel, seen, prior > 0)
+        if source.units:
+            seen = source.rows.spanning(seen, prior > 0)
         index = np.flatnonzero(seen.any(axis=0))
         chosen = source.rows.select(index, seen[:, index] * 1.0)
         sources.append(
@@ -160,15 +160,13 @@ def most_entropic(model: Model, solution: Solution, seed: int) -> Solution:
     )
     tilt = model.tilt_of(found.p) if model.features is None else found.tilt
     higher = np.vecdot(found.p, tilt) <= np.vecdot(p, solution.tilt) + TIE
-    loses = (
-        deviance(model).at(found.p) > deviance(model).at(p) + 1e-6 + 1e-11 * deviance(model).size
-    )
+    statistic = deviance(model)
+    loses = statistic.at(found.p) > statistic.at(p) + statistic.rounding
     rows = np.flatnonzero(found.feasible & higher & ~loses)
     for row in rows[found.tied[rows] | solution.tied[rows]]:
         others = np.vstack([found.alternatives[row], p[row], solution.alternatives[row]])
-        distinct = np.unique(np.vstack([found.p[row], others]).round(4), axis=0, return_index=True)[
-            1
-        ]
+        rounded = np.vstack([found.p[row], others]).round(4)
+        distinct = np.unique(rounded, axis=0, return_index=True)[1]
         solution.alternatives[row] = others[np.sort(distinct)[1:] - 1]
     put((solution.p, solution.tilt, solution.tied), rows, take((found.p, tilt, found.tied), rows))
     return solution

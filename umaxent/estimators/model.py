@@ -1,16 +1,17 @@
 """A batch of checked data, as the estimators take it, and the solution that they give back."""
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.calibrated import Recipe
-from umaxent.core.descent import Optima
 from umaxent.core.likelihood import LEAST_SIGNAL, likeliest
-from umaxent.core.linear import ROUNDING, TINY
-from umaxent.core.operator import Operator
+from umaxent.core.optima import Optima
 from umaxent.core.terms import Bound
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING, TINY
+from umaxent.numerics.operator import Operator
+from umaxent.tables.rows import Structure
 
 # Optima whose objectives are this close are tied.
 TIE = 1e-8
@@ -70,7 +71,7 @@ class Source(NamedTuple):
 class Calibration(NamedTuple):
     """The tables that some channels were estimated from. One to be learned has no counts."""
 
-    recipe: Recipe
+    structure: Structure
     counts: Array  # (n, n_cells)
     known: tuple[Array, ...]  # the other parts of those channels
 
@@ -91,10 +92,21 @@ class Model(NamedTuple):
         return log(self.prior)
 
     @property
-    def dense(self) -> bool:
-        """Whether the channels and the features are all arrays."""
+    def n_entries(self) -> int:
+        """How many entries one problem's channels and features have, written out."""
         parts = [source.channel for source in self.exact + self.sampled] + [self.features]
-        return all(part is None or Operator(part).is_dense for part in parts)
+        return sum(prod(part.shape[-2:]) for part in parts if part is not None)
+
+    def written_out(self, purpose: str, limit: int, remedy: str) -> "Model":
+        """Return the same with arrays in place of any operators, which come in batches of one."""
+        if self.n_entries > limit:
+            raise ValueError(
+                f"the channels and features have {self.n_entries:,} entries, past the limit of "
+                f"{limit:,} for {purpose}. {remedy}"
+            )
+        exact, sampled = (tuple(s.written_out() for s in part) for part in self[:2])
+        features = None if self.features is None else Operator(self.features).dense()
+        return self._replace(exact=exact, sampled=sampled, features=features)
 
     def constraints(self) -> Operator:
         """Return the rows for which rows @ p = 0 says that all the exact signals are met."""
@@ -113,8 +125,8 @@ class Model(NamedTuple):
         """Return the model whose sampled channels are made of these tables, taken as known."""
         if self.calibration is None or not cells.size:
             return self._replace(calibration=None)
-        recipe, _, known = self.calibration
-        matrices = recipe.matrices([*recipe.layout.tables(cells), *known])
+        structure, _, known = self.calibration
+        matrices = structure.matrices([*structure.layout.tables(cells), *known])
 
         def rebuilt(source: Source) -> Source:
             if source.calibrated is None:

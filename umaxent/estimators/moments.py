@@ -1,18 +1,19 @@
 """Program 2: the member of a family that has given feature means."""
 
-from typing import Any
+from functools import partial
+from math import prod
 
 import numpy as np
 
-from umaxent.core.batch import Array, join, put, take
 from umaxent.core.dual import solve_dual, solve_large_dual
-from umaxent.core.linear import ROUNDING
-from umaxent.core.operator import Operator, is_sparse
-from umaxent.core.quasi_newton import Preconditioner
-from umaxent.core.reduce import span_of, well_scaled
-from umaxent.core.wide import Wide, inverse
 from umaxent.estimators.boundary import take_limits
 from umaxent.estimators.model import Model, Solution, Source
+from umaxent.numerics.batch import Array, join, put, take
+from umaxent.numerics.implicit import ImplicitBasis
+from umaxent.numerics.linear import ROUNDING
+from umaxent.numerics.operator import Operator
+from umaxent.numerics.quasi_newton import Preconditioner
+from umaxent.numerics.spans import span_of, well_scaled
 
 # Past this many entries a pass over the features is what costs, and L-BFGS makes fewer of them.
 MANY_ENTRIES = 2**15
@@ -25,24 +26,23 @@ REFRESHED = (0, 2)
 def match_moments(model: Model, moments: Array) -> Solution:
     """Solve for `moments` of shape (n, n_features). Only the features and the prior are used."""
     features = Operator(model.features)
-    many = not features.is_dense or features.cost > MANY_ENTRIES
+    many = prod(features.shape) > MANY_ENTRIES
     if many and len(moments):
         return join([match_many(*take((model, moments), [row])) for row in range(len(moments))])
     return match_few(model, moments)
 
 
-def reach(features: Any, moments: Array) -> Array:
+def error_unit(features: Operator, moments: Array) -> Array:
     """Return how far each feature's values lie from its moment at most: the unit of its error."""
-    low, high = (end(axis=-1) for end in (features.min, features.max))
-    if is_sparse(features):
-        low, high = low.toarray().ravel(), high.toarray().ravel()
+    low, high = features.row_ranges()
     far = np.maximum(high - moments, moments - low)
     # A feature that equals its moment up to rounding is met by any distribution.
     return np.where(far > ROUNDING * np.abs(moments), far, np.inf)
 
 
 def match_few(model: Model, moments: Array) -> Solution:
-    gaps = (model.features - moments[..., None]) / reach(model.features, moments)[..., None]
+    features = Operator(model.features)
+    gaps = (features.dense() - moments[..., None]) / error_unit(features, moments)[..., None]
     log_prior = model.log_prior
     point, rows = solve_dual(gaps, log_prior)[0], gaps
     if not np.abs(point.x).max(initial=0) < WELL_POSED:
@@ -60,7 +60,7 @@ def match_few(model: Model, moments: Array) -> Solution:
 def match_many(model: Model, moments: Array) -> Solution:
     """Solve one large problem by L-BFGS, and by Newton's method if that leaves any doubt."""
     rows = Operator(model.features)
-    family, spreads = Wide(rows.single), []
+    family, spreads = ImplicitBasis(rows.single), []
 
     def refresh(step: int, p: Array) -> Preconditioner | None:
         if step not in REFRESHED:
@@ -70,13 +70,22 @@ def match_many(model: Model, moments: Array) -> Solution:
 
     point, refuted = solve_large_dual(rows, moments, model.log_prior, refresh)
     spread = np.sqrt(np.diag(spreads[0]))
-    errors = np.abs(rows.apply(point.p) - moments) / reach(model.features, moments)
+    errors = np.abs(rows.apply(point.p) - moments) / error_unit(rows, moments)
     residual = errors.max(axis=-1)
     met = residual <= model.tolerance
-    if rows.is_dense and not (met and np.abs(point.x * spread).max() < WELL_POSED / 10):
+    doubtful = not (met and np.abs(point.x * spread).max() < WELL_POSED / 10)
+    if doubtful and not rows.is_compressed:
         return match_few(model, moments)
     solution = Solution.of(point.p, point.tilt, optimal=True).judged(residual, ~refuted)
     return solution._replace(converged=met, optimal=met)
+
+
+def inverse(hessian: Array) -> Preconditioner:
+    """Return a map near the inverse of a Hessian that may be singular."""
+    diagonal = np.diag(hessian)
+    # A feature that a sample missed, or that is redundant in it, must still be able to move.
+    spare = 1e-6 * np.where(diagonal > 0, diagonal, 1e3 * diagonal.max(initial=1e-3))
+    return partial(np.matmul, np.linalg.inv(hessian + np.diag(spare)))
 
 
 def match_distribution(model: Model, p: Array) -> Solution:

@@ -20,20 +20,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.descent import MAX_ENTRIES
 from umaxent.core.likelihood import Statistic
-from umaxent.core.linear import TINY
-from umaxent.core.optimiser import HELD, PACE, Point, Problem, State
+from umaxent.core.newton import minimise
+from umaxent.core.optimiser import SHORT_STEP, WARM_RHO, Point, Problem, State
 from umaxent.core.terms import Bound
 from umaxent.estimators.likelihood import penalised
+from umaxent.numerics.batch import MAX_ENTRIES, Array
+from umaxent.numerics.linear import ROUNDING, TINY, Curvatures
 
 # γ is exact with a probe for each signal. There are at most so many probes, with so many entries
 # in all: the larger the problem, the smaller the relative error of one probe.
 PROBES, PROBE_ENTRIES = 64, 2**15
-# A stage divides c by the first: with longer steps, an ill-conditioned channel's noise is fitted.
-# Where no estimate will be taken it may be the second, or its square once the path levels off.
-SHORT, LONG = 2**0.5, 4.0
+# A stage divides c by this. With longer steps, an ill-conditioned channel's noise is fitted.
+RATIO = 2**0.5
 
 
 class Stage(NamedTuple):
@@ -47,10 +46,12 @@ class Stage(NamedTuple):
     tilt: Array  # log(x / the x at which the path began)
     penalty: Array  # c
     deviance: Array
-    freedom: Array  # γ
+    n_parameters: Array  # γ
     z: Array
     variance: Array  # of the tilt, under p
-    power: Array  # d log variance / d log(1 / c); 1.5 until there are two stages
+    # d log variance / d log(1 / c). It is 2 before a direction is fitted and 0 after, and through a
+    # blur it stays near 1. At the first stage it is taken to be 1.5.
+    power: Array
     converged: Array
 
     @classmethod
@@ -70,8 +71,10 @@ class Stage(NamedTuple):
         problem = penalised(problem, statistic, 1)
         # In nats. It is also the barrier's weight, which alone curves a table's empty cells.
         accuracy = 1e-2 if problem.n_cells else 1e-6
-        problem = problem._replace(absolute=accuracy / size + problem.absolute, careful=True)
-        point = problem.start(np.zeros_like(problem.log_prior), np.sqrt(HELD), problem.absolute / 3)
+        problem = problem._replace(absolute=accuracy / size + problem.absolute, second_order=True)
+        point = problem.start(
+            np.zeros_like(problem.log_prior), np.sqrt(WARM_RHO), problem.absolute / 3
+        )
         signs = probes(problem.terms[-1], point, seed)
         response = np.zeros((*signs.shape[:2], point.x.shape[-1]))
         far = zero + np.inf
@@ -82,45 +85,69 @@ class Stage(NamedTuple):
     def likelihood(self) -> Any:
         return self.problem.terms[-1].function
 
+    @property
+    def is_last(self) -> Array:
+        """Whether the path cannot go on."""
+        return ~self.converged | (self.penalty < ROUNDING)
+
+    @property
+    def summary(self) -> Array:
+        """The tilt, then log c and the log of the variance: what is averaged over stages."""
+        return np.column_stack([self.tilt, np.log(self.penalty), np.log(self.variance)])
+
     def next(self, penalty: Array) -> "Stage":
         """Take the step to this penalty."""
-        size, weight = self.size, 1 / (1 / penalty - 1 / self.penalty)
-        problem = moved(self.problem, self.point.tilt)._replace(entropy=weight / size)
-        point, converged = step(problem, self.point.x, self.point.signals, self.point.state)
-        family, function, tilt = problem.family, self.likelihood, self.tilt + point.tilt
-        x, q, none = point.x, point.signals[-1], 0 * size
-        bend, _, (*constraints, (rows, _)) = problem.expand(point)
+        size, function, last = self.size, self.likelihood, self.point
+        weight = 1 / (1 / penalty - 1 / self.penalty)
+        problem = moved(self.problem, last.tilt)._replace(kl_weight=weight / size)
+        point, converged = proximal_step(problem, last.x, last.signals, last.state)
+        x, q, tilt = point.x, point.signals[-1], self.tilt + point.tilt
+        diagonal, _, (*constraints, (rows, _)) = problem.expand(point)
         gradient = function.gradient(q)
         information = function.curvature(q, gradient)
 
         # Each count moves by its standard deviation, and γ is how far the fitted signals follow.
         deviation = function.shifted(q) / np.sqrt(np.abs(function.share) * size[:, None] + TINY)
         noise = self.signs * deviation[:, None]
-        force = rows.transpose(information.times(noise))
-        force += problem.entropy[:, None, None] * self.response * of_p(problem)
-        response = family.solve(x, bend, [*constraints, (rows, information)], force, none)
+        rhs = rows.transpose(information.times(noise))
+        rhs += problem.kl_weight[:, None, None] * self.response * of_p(problem)
+        curvatures = [*constraints, (rows, information)]
+        response = problem.family.solve(x, diagonal, curvatures, rhs, 0 * size)
         followed = rows.apply(response * x[:, None])
-        pull = size[:, None, None] * information.times(followed)
-        freedom = np.vecdot(pull, noise).sum(axis=-1)
+        weighted = size[:, None, None] * information.times(followed)
+        n_parameters = np.vecdot(weighted, noise).sum(axis=-1)
 
-        change = family.centre(tilt, x)
-        if problem.n_cells or constraints:
-            # Stretch only as the constraints allow, and let the tables take up what they can.
-            slight = [*constraints, (rows, information.scaled(np.full((len(x), 1), 1 / HELD)))]
-            bend, force = np.where(of_p(problem), 1, bend / HELD), (tilt * of_p(problem))[:, None]
-            change = family.solve(x, bend, slight, force, none)[:, 0]
-        shift = rows.apply(x * change)
-        score = -size * np.vecdot(gradient, shift) - np.vecdot(pull, noise - followed).sum(axis=-1)
-        z = score / np.sqrt(size * function.information(q, shift) + TINY)
+        dq = rows.apply(x * scaling_direction(problem, x, tilt, diagonal, curvatures))
+        bias = np.vecdot(weighted, noise - followed).sum(axis=-1)
+        z = (-size * np.vecdot(gradient, dq) - bias) / np.sqrt(
+            size * function.information(q, dq) + TINY
+        )
+
         variance = np.matvec(response**2, x * of_p(problem)).sum(axis=-1) + TINY
-        # Over a step shorter than SHORT, the last power stands for the rest.
+        # Over a step that is shorter than usual, the last power stands for the rest.
         width = np.log(self.penalty / penalty)
         excess = np.log(variance / self.variance) - self.power * width
         power = np.where(
-            width < np.inf, self.power + excess / np.maximum(width, np.log(SHORT)), 1.5
+            width < np.inf, self.power + excess / np.maximum(width, np.log(RATIO)), 1.5
         )
-        reached = tilt, penalty, 2 * size * function.value(q), freedom, z, variance, power
+        reached = tilt, penalty, 2 * size * function.value(q), n_parameters, z, variance, power
         return Stage(problem, point, size, self.signs, response, *reached, converged)
+
+
+def scaling_direction(
+    problem: Problem, x: Array, tilt: Array, diagonal: Array, curvatures: Curvatures
+) -> Array:
+    """Return the change in log x that scales up the tilt of p.
+
+    It keeps to any constraints, and any tables move so as to undo what they can of its effect.
+    """
+    *constraints, (rows, information) = curvatures
+    if not (problem.n_cells or constraints):
+        return problem.family.centre(tilt, x)
+    # The likelihood and the tables' own curvature are made slight beside p's, which is 1.
+    slight = [*constraints, (rows, information.scaled(np.full((len(x), 1), 1 / WARM_RHO)))]
+    diagonal, rhs = np.where(of_p(problem), 1, diagonal / WARM_RHO), tilt * of_p(problem)
+    return problem.family.solve(x, diagonal, slight, rhs[:, None], np.zeros(len(x)))[:, 0]
 
 
 def moved(problem: Problem, tilt: Array) -> Problem:
@@ -128,12 +155,12 @@ def moved(problem: Problem, tilt: Array) -> Problem:
     return problem._replace(log_prior=problem.log_prior + tilt)
 
 
-def step(problem: Problem, x: Array, signals: Any, state: State) -> tuple[Point, Array]:
+def proximal_step(problem: Problem, x: Array, signals: Any, state: State) -> tuple[Point, Array]:
     """Take a proximal step from the prior x, with the multipliers of an earlier `state`."""
-    state = state._replace(penalty=np.full(len(x), np.sqrt(HELD)))
+    state = state._replace(rho=np.full(len(x), np.sqrt(WARM_RHO)))
     start = problem.point(x, np.zeros(x.shape), np.zeros(len(x)), signals, state)
     # It ends with a short Newton step, which is nearly always its first.
-    return problem.solve(start, shortest=np.sqrt(PACE))
+    return minimise(problem, start, shortest=SHORT_STEP)
 
 
 def of_p(problem: Problem) -> Array:

@@ -6,39 +6,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, join
-from umaxent.core.calibrated import CalibratedRows, Recipe
-from umaxent.core.family import Basis, LogLinear, even_on
 from umaxent.core.likelihood import Deviance, Statistic
-from umaxent.core.linear import TINY
-from umaxent.core.operator import MAX_EXPANDED, Operator
+from umaxent.core.log_linear import Basis, LogLinear
 from umaxent.core.optimiser import Problem
-from umaxent.core.reduce import (
+from umaxent.core.simplex import Simplex
+from umaxent.core.terms import Equality
+from umaxent.estimators.learned import imputed
+from umaxent.estimators.model import Model, Source, log
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.implicit import ImplicitBasis
+from umaxent.numerics.linear import TINY, even_on
+from umaxent.numerics.operator import MAX_EXPANDED, Operator
+from umaxent.numerics.spans import (
     CHANNEL_RANK,
+    EqualStates,
     Span,
-    Twins,
-    basis_of,
     feature_weights,
     span_of,
     well_scaled,
 )
-from umaxent.core.simplex import Simplex
-from umaxent.core.tables import WithTables
-from umaxent.core.terms import Equality
-from umaxent.core.wide import Wide
-from umaxent.estimators.learned import imputed
-from umaxent.estimators.model import Model, Source, log
+from umaxent.tables.family import WithTables
+from umaxent.tables.rows import CalibratedRows, Structure
 
 # A basis this close to the span of a channel lies in it.
 INSIDE = 1e-6
 # A matrix is decomposed only if that takes at most this many operations, a fraction of a second,
 # or if it is too ill-conditioned to be used as it stands.
 MAX_SVD = 5e8
-# Each entry that a decomposition reads costs about as much as so many operations.
-READING = 400
 # If the background alone explains a sample, the likelihood has no gradient in p. So at least about
 # so many of its counts are taken to be events.
 FEWEST = 0.5
+# Steps in tables are Gauss-Newton's, which converge only linearly where the deviance is large. They
+# stop at this relative accuracy.
+GAUSS_NEWTON = 1e-9
 
 
 class Posed(NamedTuple):
@@ -51,24 +51,23 @@ class Posed(NamedTuple):
     isolated: Array  # the exact constraints outnumber the weights
 
     @property
+    def family_of_p(self) -> Any:
+        return self.problem.family.inner if self.problem.n_cells else self.problem.family
+
+    @property
     def basis(self) -> Any:
-        """The features' `Basis` or `Wide`; or None."""
-        family = self.problem.family
-        return getattr(getattr(family, "inner", family), "basis", None)
+        """The basis of the features, or None if there are none."""
+        return self.family_of_p.basis if self.problem.family.n_curved else None
 
 
-def svd_cost(rows: Operator) -> float:
-    return (min(rows.shape) + READING) * prod(rows.shape) if rows.is_dense else np.inf
-
-
-def basis_for(model: Model) -> Basis | Wide:
+def basis_for(model: Model) -> Basis | ImplicitBasis:
     """Return an orthogonal basis of the features, written out unless that would cost too much."""
     features = Operator(model.features)
-    if svd_cost(features) > MAX_SVD:
-        wide = Wide(features.single)
-        if wide.well_conditioned or prod(features.shape) > MAX_EXPANDED // 4:
-            return wide
-    return basis_of(features.dense(), model.prior > 0)
+    if features.svd_cost > MAX_SVD:
+        implicit = ImplicitBasis(features.single)
+        if implicit.well_conditioned or prod(features.shape) > MAX_EXPANDED // 4:
+            return implicit
+    return Basis.of(features.dense(), model.prior > 0)
 
 
 def weights_of(model: Model, tilt: Array) -> Array:
@@ -78,7 +77,7 @@ def weights_of(model: Model, tilt: Array) -> Array:
     if tilt.ndim == 2:
         return weights_of(model, tilt[:, None])[:, 0]
     features = Operator(model.features)
-    if svd_cost(features) > MAX_SVD and isinstance(basis := basis_for(model), Wide):
+    if features.svd_cost > MAX_SVD and isinstance(basis := basis_for(model), ImplicitBasis):
         return basis.weights(tilt)
     return feature_weights(features.dense(), model.prior > 0, tilt)
 
@@ -87,14 +86,15 @@ def pose(model: Model) -> Posed:
     """Choose coordinates for the family and the exact sources, and see what can be proved."""
     n, support = len(model.prior), model.prior > 0
     rows = model.constraints() if model.exact else None
-    matrix = rows.matrix if rows and svd_cost(rows) <= 20 * MAX_SVD else None
+    matrix = rows.matrix if rows and rows.svd_cost <= 20 * MAX_SVD else None
     convex, never = np.full(n, model.features is None), np.zeros(n, dtype=bool)
     basis = None if model.features is None else basis_for(model)
     if isinstance(basis, Basis):
-        twins = Twins.of(Operator(model.features).dense(), model.prior)
-        # With a weight for each group of twins but one, the family is the simplex over the groups.
-        convex = basis.rank >= twins.n_groups - 1
-        matrix = matrix if matrix is None or model.bound else twins.average(matrix)
+        equal = EqualStates.of(Operator(model.features).dense(), model.prior)
+        # With a weight for each group of equal states but one, the family is the simplex over the
+        # groups.
+        convex = basis.rank >= equal.n_groups - 1
+        matrix = matrix if matrix is None or model.bound else equal.average(matrix)
     terms: list[Any] = []
     span, unique, isolated = None, convex, never
     if matrix is not None:
@@ -105,13 +105,22 @@ def pose(model: Model) -> Posed:
         matrix, tolerance = well_scaled(span, model.tolerance)
         terms.append(Equality(Operator(matrix), np.ones(matrix.shape[:2]), tolerance))
     elif rows:
-        probs = join([source.values for source in model.exact], axis=-1)
-        terms.append(Equality(rows, 1 / (probs + 1 / probs.shape[-1]), model.tolerance))
+        terms.append(as_given(model))
     if model.bound:
         terms, convex, unique, isolated = [*terms, model.bound], never, never, never
     family = Simplex(even_on(support)) if basis is None else LogLinear(basis)
     problem = Problem(family, model.log_prior, np.ones(n), tuple(terms))
     return Posed(problem, span, convex, unique, isolated)
+
+
+def as_given(model: Model) -> Equality:
+    """Return the exact constraints in the channels' own rows, so that sparse ones stay sparse."""
+    rows = [s.rows if s.efficiency is None else s.constraint() for s in model.exact]
+    probs = join([s.values for s in model.exact], axis=-1)
+    target = join([s.values * (s.efficiency is None) for s in model.exact], axis=-1)
+    return Equality(
+        Operator.stack(rows), 1 / (probs + 1 / probs.shape[-1]), model.tolerance, target
+    )
 
 
 def fixes_moments(span: Span, basis: Array, rank: float = CHANNEL_RANK) -> Array:
@@ -133,21 +142,21 @@ def pose_counts(model: Model, posed: Posed) -> tuple[Posed, Statistic]:
     posed = posed._replace(convex=convex)
     if model.calibration is None:
         return posed, deviance(model)
-    recipe, counts, _ = model.calibration
+    structure, counts, _ = model.calibration
     statistic = deviance(model)
-    if recipe.layout.learned:
-        statistic = statistic._replace(rows=statistic.rows._replace(second_order=True))
+    if structure.layout.learned:
+        statistic = statistic._replace(rows=statistic.rows._replace(exact_hessian=True))
         states, counts = imputed(statistic, model.prior, counts)
         if posed.basis is None:  # The first start is the barrier's centre, so move that.
             states += posed.problem.family.barrier
             centre = Simplex(states / states.sum(axis=-1, keepdims=True))
             posed = posed._replace(problem=posed.problem._replace(family=centre))
-    return posed._replace(problem=add_tables(posed.problem, recipe, counts)), statistic
+    return posed._replace(problem=add_tables(posed.problem, structure, counts)), statistic
 
 
-def add_tables(problem: Problem, recipe: Recipe, counts: Array) -> Problem:
-    """Add the cells of a recipe's tables to the unknowns."""
-    layout, start = recipe.layout, recipe.start(counts)
+def add_tables(problem: Problem, structure: Structure, counts: Array) -> Problem:
+    """Add the cells of a structure's tables to the unknowns."""
+    layout, start = structure.layout, structure.start(counts)
     own = problem.family.barrier
     own = np.zeros_like(problem.log_prior) if own is None else own
     shares = join([own, start / start.sum(axis=-1, keepdims=True)], axis=-1)
@@ -155,6 +164,8 @@ def add_tables(problem: Problem, recipe: Recipe, counts: Array) -> Problem:
         family=WithTables(problem.family, layout, shares / shares.sum(axis=-1, keepdims=True)),
         log_prior=join([problem.log_prior, log(start)], axis=-1),
         n_cells=layout.n_cells,
+        second_order=True,
+        relative=GAUSS_NEWTON,
     )
 
 
@@ -213,12 +224,12 @@ def deviance(model: Model, *, unseen: bool = False) -> Statistic:
             least.append((events / total)[:, 0])
     rows: Any = Operator.stack(blocks or [Operator(np.zeros((n, 0, n_states)))])
     if model.calibration:
-        recipe, cells, known = model.calibration
+        structure, cells, known = model.calibration
         rows = CalibratedRows(
-            rows, replace(recipe, seen=tuple(tabled), n_fixed=rows.shape[0]), known
+            rows, replace(structure, seen=tuple(tabled), n_fixed=rows.shape[0]), known
         )
         counts.append(cells)
-        frequencies.append(cells / np.maximum(recipe.layout.column_sums(cells), TINY))
+        frequencies.append(cells / np.maximum(structure.layout.column_sums(cells), TINY))
     share = join(counts, axis=-1) / size[:, None]
     frequency = np.where(share == 0, 1, join(frequencies, axis=-1))
     function = Deviance(share, frequency, tuple(lossy), tuple(units))

@@ -7,16 +7,16 @@ Either the answer without the counts lies inside the region, or the answer is on
 
 import numpy as np
 
-from umaxent.core import chi_squared
-from umaxent.core.batch import join, put, take
 from umaxent.core.likelihood import Statistic
-from umaxent.core.linear import ROUNDING
-from umaxent.core.operator import Operator
 from umaxent.core.search import search
 from umaxent.core.terms import EDGE, Bound, Squares
 from umaxent.estimators.exact import solve_exact
 from umaxent.estimators.model import Model, Solution
 from umaxent.estimators.posing import deviance, pose
+from umaxent.numerics import chi_squared
+from umaxent.numerics.batch import join, put, take
+from umaxent.numerics.linear import ROUNDING
+from umaxent.numerics.operator import Operator
 
 
 def solve_region(model: Model, statistic: Statistic, cutoff: float, seed: int) -> Solution:

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, put, take
 from umaxent.core.dual import solve_dual
-from umaxent.core.family import centre_rows, whiten
 from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
-from umaxent.core.operator import Operator
-from umaxent.core.reduce import basis_of
-from umaxent.core.terms import Bound, Curvature
+from umaxent.core.log_linear import Basis, whiten
+from umaxent.core.terms import Bound
 from umaxent.estimators.model import Model, Solution
 from umaxent.estimators.posing import deviance
+from umaxent.numerics.batch import Array, put, take
+from umaxent.numerics.linear import Curvature, centre_rows
+from umaxent.numerics.operator import Operator
 
 # The most entries of features and channels: each step solves program 2 in their span.
 MAX_ENTRIES = 2**19
@@ -72,7 +72,7 @@ class Distance(NamedTuple):
 
 def distance_from(model: Model) -> Statistic:
     """Return the divergence from the model's family, as a statistic of p."""
-    (n, size), basis = model.prior.shape, basis_of(model.features, model.prior > 0).rows
+    (n, size), basis = model.prior.shape, Basis.of(model.features, model.prior > 0).rows
     top = Operator(Operator.identity(n, 2 * size).matrix[..., :size])
     rows = Projected(basis, model.log_prior, top, top.shape, top.cost, top.workspace)
     return Statistic(rows, Distance(basis), np.full(n, 0.5))
@@ -85,13 +85,8 @@ def solve_with_slack(
 
     `likelihood` says that `run` maximises a penalised likelihood, and not the entropy.
     """
+    model = model.written_out("slack", MAX_ENTRIES, "Add features instead, or pass features=None")
     parts = [model.features, *(source.channel for source in model.exact + model.sampled)]
-    n_states = model.prior.shape[-1]
-    if not model.dense or sum(part.shape[1] for part in parts) * n_states > MAX_ENTRIES:
-        raise ValueError(
-            f"slack needs dense features and channels with at most {MAX_ENTRIES:,} entries in all. "
-            "Add features instead, or pass features=None"
-        )
     distance = distance_from(model)
     solution = run(model._replace(features=None))
     rows = np.flatnonzero((distance.at(solution.p) > slack) & solution.feasible)

@@ -9,13 +9,12 @@ import numpy as np
 
 from umaxent.channels import Channel, expand
 from umaxent.channels.builders import side_by_side
-from umaxent.core.batch import Array, join
-from umaxent.core.calibrated import Recipe, leaves, matrix_of
-from umaxent.core.descent import MAX_ENTRIES, pieces
 from umaxent.inference.errors import MAX_SIDE, errors_of, spread_of
 from umaxent.inference.likelihood import Chunk, each_chunk
 from umaxent.inference.solved import Solved
 from umaxent.inference.spread import open_at, spread
+from umaxent.numerics.batch import MAX_ENTRIES, Array, join, pieces
+from umaxent.tables.rows import Structure, leaves, matrix_of
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,7 +33,7 @@ def fitted_channels(fit: Solved) -> tuple[FittedChannel, ...]:
     distinct = {tuple(id(leaf.counts) for leaf in leaves(table)): table for table in found}
     return tuple(
         FittedChannel(
-            filled(fit, channel, fit.inputs.recipe, fit.solution.cells, 1),
+            filled(fit, channel, fit.inputs.structure, fit.solution.cells, 1),
             channel.rows,
             channel.states,
             standard_errors=partial(channel_errors, fit, channel),
@@ -43,9 +42,11 @@ def fitted_channels(fit: Solved) -> tuple[FittedChannel, ...]:
     )
 
 
-def filled(fit: Solved, channel: Channel, recipe: Recipe | None, cells: Array, known: int) -> Array:
-    """Build a channel from these cells of a recipe's tables, and its other parts times `known`."""
-    pairs = zip(recipe.parts, recipe.layout.tables(cells), strict=False) if recipe else ()
+def filled(
+    fit: Solved, channel: Channel, structure: Structure | None, cells: Array, known: int
+) -> Array:
+    """Build a channel from these cells of its tables, and its other parts times `known`."""
+    pairs = zip(structure.parts, structure.layout.tables(cells), strict=False) if structure else ()
     tables = {id(part.counts): fit.inputs.shaped(table) for part, table in pairs}
     parts = (tables.get(id(x.counts), known * expand(x.matrix)) for x in leaves(channel))
     return matrix_of(channel, parts).copy()
@@ -53,7 +54,7 @@ def filled(fit: Solved, channel: Channel, recipe: Recipe | None, cells: Array, k
 
 def channel_errors(fit: Solved, channel: Channel) -> Array:
     cells = fit.once("cell errors", lambda: each_chunk(fit, True, cell_errors))
-    return filled(fit, channel, fit.inputs.calibrated(True, exact=True).recipe, cells, 0)
+    return filled(fit, channel, fit.inputs.calibrated(True, exact=True).structure, cells, 0)
 
 
 def tables_in(channel: Channel) -> Iterator[Channel]:
@@ -69,10 +70,10 @@ def cell_errors(chunk: Chunk) -> Array:
     x, n_cells = chunk.estimate, chunk.posed.problem.n_cells
     if n_cells > MAX_SIDE:
         raise ValueError(f"errors for {n_cells:,} cells are past the limit of {MAX_SIDE:,}")
-    at, forces = open_at(chunk, x), np.eye(n_cells, x.shape[-1], x.shape[-1] - n_cells)
+    at, gradients = open_at(chunk, x), np.eye(n_cells, x.shape[-1], x.shape[-1] - n_cells)
     parts: list[Any] = []
     for cells in pieces(np.arange(n_cells), MAX_ENTRIES // chunk.statistic.rows.shape[0]):
-        stack = np.broadcast_to(forces[cells], (len(x), *forces[cells].shape))
+        stack = np.broadcast_to(gradients[cells], (len(x), *gradients[cells].shape))
         parts.append(errors_of(spread(chunk, x, at, stack)))
     return join(parts, axis=-1)
 

@@ -17,12 +17,12 @@ from functools import cached_property
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.linear import TINY
-from umaxent.core.operator import Operator
 from umaxent.estimators.likelihood import UNSEEN
-from umaxent.estimators.posing import MAX_SVD, deviance, svd_cost
+from umaxent.estimators.posing import MAX_SVD, deviance
 from umaxent.inference.likelihood import Chunk
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import TINY
+from umaxent.numerics.operator import Operator
 
 # Added to each expected count, so that the correction stays finite for a signal that cannot occur.
 LEAST_COUNT = 0.3
@@ -71,7 +71,7 @@ class DegreesOfFreedom:
     def independent(self) -> bool:
         """Whether to take the states' columns as independent: they are, or are too many to tell."""
         rows = self.rows
-        return svd_cost(rows) > MAX_SVD or bool((rank_of(rows.dense()) == rows.shape[1]).all())
+        return rows.svd_cost > MAX_SVD or bool((rank_of(rows.dense()) == rows.shape[1]).all())
 
     def rank(self, owner: Array, occupied: Array) -> Array:
         if self.independent:

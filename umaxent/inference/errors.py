@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array, join, take
-from umaxent.core.linear import TINY
 from umaxent.data import checks
 from umaxent.estimators.posing import weights_of
 from umaxent.inference.likelihood import Chunk, each_chunk
@@ -13,6 +11,8 @@ from umaxent.inference.solved import Solved
 from umaxent.inference.spread import TOUCHED, Spread, detectable, open_at, orthonormal, spread
 from umaxent.inference.targets import Linear
 from umaxent.inference.yields import as_shares, exposure
+from umaxent.numerics.batch import Array, join, take
+from umaxent.numerics.linear import TINY
 
 # The largest side of a square matrix over the states.
 MAX_SIDE = 2048
@@ -27,11 +27,11 @@ def spread_of(chunk: Chunk, of: str | Array) -> Spread:
     at = x if weights else open_at(chunk, x)
     p = chunk.states(at)
 
-    def image(tilts: Array, flows: Array) -> Array:
+    def image(tilts: Array, dx: Array) -> Array:
         """Map a stack of changes in log p, or in p, to changes in the quantities."""
         if weights:
             return weights_of(chunk.model, tilts)
-        return flows if isinstance(of, str) else flows @ of.mT
+        return dx if isinstance(of, str) else dx @ of.mT
 
     if chunk.posed.basis is None:
         every = Linear(np.eye(p.shape[-1])).gradients(p) if isinstance(of, str) else of

@@ -4,7 +4,7 @@ The deviance is a sum over signals of g(n) = 2 n log(n / μ) − 2 (n − μ), w
 binomial with the fitted mean μ. It is compared with the scaled χ² distribution that has its mean
 and variance, given the fit (McCullagh 1986). For those, g is split into orthogonal polynomials:
 
-    g = mean + slope · (linear in n) + ½ bend · (quadratic in n) + the rest.
+    g = mean + slope · (linear in n) + ½ curvature · (quadratic in n) + the rest.
 
 The fit takes its projection out of the linear part, and each signal's leverage out of the others.
 With large counts only the quadratic part is left, and the distribution is χ² on `df`.
@@ -14,16 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core import chi_squared
-from umaxent.core.batch import Array, join
-from umaxent.core.descent import MAX_ENTRIES, pieces
-from umaxent.core.family import even_on
-from umaxent.core.linear import TINY
 from umaxent.estimators.likelihood import UNSEEN
 from umaxent.inference.likelihood import AS_EXACT, Chunk, each_chunk
 from umaxent.inference.samples import Samples
 from umaxent.inference.solved import Solved
 from umaxent.inference.spread import orthonormal, respond
+from umaxent.numerics import chi_squared
+from umaxent.numerics.batch import MAX_ENTRIES, Array, join, pieces
+from umaxent.numerics.linear import TINY, even_on
 
 # A signal that was never seen, and is expected fewer times than this, is impossible at the maximum.
 IMPOSSIBLE = 1e-3
@@ -59,7 +57,7 @@ def goodness(chunk: Chunk) -> Goodness:
     if any(source.units for source in chunk.model.sampled):
         return Goodness(np.full(n, np.nan), np.zeros(n, dtype=int), np.full(n, np.nan))
     top, samples = chunk.top, Samples.of(chunk.model, chunk.top.x, chunk.statistic)
-    found = np.where(top.deviance > 1e-5 + 1e-11 * chunk.statistic.size, top.deviance, 0.0)
+    found = np.where(top.deviance > chunk.statistic.rounding, top.deviance, 0.0)
     possible = (samples.expected > IMPOSSIBLE) | (samples.counts > 0)
     fitted = Projection(chunk, samples, chunk.occupied)
     leverage = fitted.leverage()
@@ -100,14 +98,14 @@ class Projection:
             self.p *= self.p * chunk.statistic.size[:, None] > IMPOSSIBLE / occupied.shape[-1]
         self.information = samples.information(samples.expected, chunk.statistic.size[:, None])
 
-    def flows(self, forces: Array) -> Array:
-        """Apply the inverse of the information to a stack of forces."""
-        change = respond(self.chunk, self.at, self.information, AS_EXACT, UNSEEN, forces)
+    def solve(self, gradients: Array) -> Array:
+        """Apply the inverse of the information to a stack of gradients."""
+        change = respond(self.chunk, self.at, self.information, AS_EXACT, UNSEEN, gradients)
         return change * (self.at / self.chunk.statistic.size[:, None])[:, None]
 
     def response(self, change: Array) -> Array:
         """Return how the unknowns move if the counts change so."""
-        return self.flows(self.samples.pull(change)[:, None])[:, 0]
+        return self.solve(self.samples.transpose(change)[:, None])[:, 0]
 
     def leverage(self) -> Array:
         """Return the projection's diagonal, from an orthonormal basis of the unknowns' moves.
@@ -127,7 +125,7 @@ class Projection:
         probes = dealt * (signs * alone / np.sqrt(at + TINY))[:, None]
         probes[:, :k, : p.shape[-1]] += tilts
         return np.einsum(
-            "nki,nki->ni", samples.push(self.flows(probes)), samples.push(probes * at[:, None])
+            "nki,nki->ni", samples.apply(self.solve(probes)), samples.apply(probes * at[:, None])
         )
 
 
@@ -136,23 +134,23 @@ def moments(fitted: Projection, leverage: Array) -> tuple[Array, Array, Array]:
     samples = fitted.samples
     chance = samples.expected / (samples.sums(samples.expected) + TINY)
     size = np.ceil(samples.sums(samples.counts) - IMPOSSIBLE)
-    mean, slope, bend, rest = binomial_moments(size, chance)
+    mean, slope, curvature, rest = binomial_moments(size, chance)
     left = np.clip(1 - leverage / np.maximum(1 - chance, UNSEEN), 0, 1)
     root = np.sqrt(size * chance)
     linear = root * (slope - samples.sums(chance * slope))
-    linear -= samples.push(fitted.response(linear)[:, None])[:, 0]
+    linear -= samples.apply(fitted.response(linear)[:, None])[:, 0]
     # With large counts `half` is 1, and each signal adds 1 − chance − leverage to the mean.
-    half = bend * chance * (size - 1) / 2
+    half = curvature * chance * (size - 1) / 2
     quadratic = half * (1 - chance)
     mean = quadratic * left + (mean - quadratic) * left * (2 - left)
     pairs = half * (half * (1 - 2 * chance) + chance * samples.sums(half * chance))
     pairs *= 2 * left * size / np.maximum(size - 1, 1)
     variance = (linear**2 + pairs + rest * left * (2 - left)).sum(axis=-1) + UNSEEN
-    return mean.sum(axis=-1), variance, np.vecdot(pairs, bend) / variance
+    return mean.sum(axis=-1), variance, np.vecdot(pairs, curvature) / variance
 
 
 def binomial_moments(size: Array, chance: Array) -> Array:
-    """Return g's mean, slope and bend, and the variance of the rest, for each binomial count."""
+    """For each binomial count, return g's mean, slope and curvature, and the rest's variance."""
     mean, size = size * chance + TINY, np.maximum(size, 1)
     other = 1 - chance
     series = [

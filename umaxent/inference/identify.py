@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from umaxent.core.batch import Array, take
-from umaxent.core.family import Basis, centre_rows
-from umaxent.core.reduce import CHANNEL_RANK, span_of
+from umaxent.core.log_linear import Basis
 from umaxent.estimators.model import Model
 from umaxent.estimators.posing import fixes_moments, pose
+from umaxent.numerics.batch import Array, take
+from umaxent.numerics.linear import centre_rows
+from umaxent.numerics.spans import CHANNEL_RANK, span_of
 
 # Signals this close are the same signals. Optima are found far more precisely.
 SAME_SIGNALS = 1e-7
@@ -24,8 +25,8 @@ def identify(model: Model, p: Array, alternatives: Array) -> Array:
         return np.full(len(p), True, dtype=object)
     restated = model._replace(exact=tuple(sources), sampled=(), calibration=None)
     posed = pose(restated)
-    span, basis = posed.span, getattr(posed.basis, "rows", None)
-    if span is not None and (posed.basis is None or isinstance(posed.basis, Basis)):
+    span, basis = posed.span, posed.basis.rows if isinstance(posed.basis, Basis) else None
+    if span is not None and (posed.basis is None or basis is not None):
         seen = span.leading(model.tolerance)
         n_seen, n_free = freedom(seen, basis, p > 0)
         n_moved = n_seen

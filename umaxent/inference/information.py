@@ -7,25 +7,25 @@ shows how loose it may be.
 """
 
 from itertools import combinations
-from math import comb, prod
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linprog
 from scipy.special import entr, rel_entr
 
-from umaxent.core.batch import Array, take
 from umaxent.core.dual import solve_dual
 from umaxent.core.likelihood import LEAST_SIGNAL
-from umaxent.core.linear import ROUNDING, solve_linear
-from umaxent.core.operator import Operator
-from umaxent.core.reduce import CHANNEL_RANK, Twins, span_of
 from umaxent.core.search import search
-from umaxent.core.terms import Curvature, Penalty
+from umaxent.core.terms import Penalty
 from umaxent.estimators.model import Model
 from umaxent.estimators.posing import Posed, pose
 from umaxent.inference.identify import identify
 from umaxent.inference.solved import Solved
+from umaxent.numerics.batch import Array, take
+from umaxent.numerics.linear import ROUNDING, Curvature, solve_linear
+from umaxent.numerics.operator import Operator
+from umaxent.numerics.spans import CHANNEL_RANK, EqualStates, span_of
 
 # The vertices are listed if their linear systems have no more entries than this in all,
 # which holds for any channel on 18 states.
@@ -98,7 +98,9 @@ def information_loss(fit: Solved) -> InformationLoss:
     inputs, solution = fit.inputs, fit.solution
 
     def run(model: Model, p: Array, ok: Array, optimal: Array, others: Array) -> Any:
-        model = written_out(model)
+        model = model.written_out(
+            "information_loss", MAX_ENTRIES, "Group the states or the signals"
+        )
         alone = identify(model, p, others).astype(bool)
         own = np.where(ok, divergence(p, model.prior), np.nan)
         least, lowest, highest = np.where(ok[:, None], p, np.nan), own.copy(), own.copy()
@@ -117,23 +119,6 @@ def divergence(p: Array, prior: Array) -> Array:
     return rel_entr(p, prior).sum(axis=-1)
 
 
-def n_entries(model: Model) -> int:
-    matrices = [source.channel for source in model.exact] + [model.features]
-    return sum(prod(matrix.shape[-2:]) for matrix in matrices if matrix is not None)
-
-
-def written_out(model: Model) -> Model:
-    """Replace sparse matrices and operators, which come in batches of one, with arrays."""
-    if n_entries(model) > MAX_ENTRIES:
-        raise ValueError(
-            f"the channels and features have {n_entries(model):,} entries, past the limit of "
-            f"{MAX_ENTRIES:,} for information_loss. Group the states or the signals"
-        )
-
-    features = None if model.features is None else Operator(model.features).dense()
-    return model._replace(exact=tuple(s.written_out() for s in model.exact), features=features)
-
-
 def least_divergence(model: Model) -> Array:
     """Return a lower limit on KL(truth ‖ prior): any value of program 6's dual is one."""
     return -solve_dual(pose(model).problem.terms[0].rows.dense(), model.log_prior)[0].value
@@ -143,7 +128,7 @@ def most_divergent(model: Model, p: Array, seed: int) -> tuple[Array, Array]:
     """Return the feasible point found farthest from the prior, and a limit on any such distance."""
     posed = pose(model)
     candidate, limit = p.copy(), np.empty(len(p))
-    affordable = n_entries(model) <= SEARCH_ENTRIES
+    affordable = model.n_entries <= SEARCH_ENTRIES
     for row in range(len(p)):
         polytope = Polytope.of(take(model, [row]), p[[row]])
         vertex = polytope.farthest_vertex()
@@ -165,7 +150,7 @@ def search_backwards(posed: Posed, p: Array, seed: int) -> Array:
     reversal = Reversal(np.exp(posed.problem.log_prior))
     term = Penalty(Operator.identity(*p.shape), reversal, np.ones((len(p), 1)))
     problem = posed.problem._replace(terms=(*posed.problem.terms, term))
-    optima = search(problem, seed, posed.convex, rounds=2)
+    optima = search(problem, seed, posed.convex, n_rounds=2)
     return np.where(optima.met[:, :1], optima.x[:, 0], p)
 
 
@@ -189,7 +174,7 @@ class Polytope(NamedTuple):
         rows = model.constraints().dense()
         labels, share = np.arange(p.size), support[0] * 1.0
         if model.features is not None:
-            twins = Twins.of(model.features, model.prior)
+            twins = EqualStates.of(model.features, model.prior)
             rows, labels, share = twins.average(rows), twins.group[0], twins.share[0]
         span = span_of(rows, support)
         rank = span.rank(max(CHANNEL_RANK, model.residual(p)[0] / DRIFT))[0]

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.linear import ROUNDING
 from umaxent.data import checks
 from umaxent.data.table import as_index
 from umaxent.estimators.posing import weights_of
@@ -18,6 +16,8 @@ from umaxent.inference.solved import Solved
 from umaxent.inference.spread import TOUCHED, open_at, orthonormal
 from umaxent.inference.targets import Linear, Targets, Weights
 from umaxent.inference.yields import ROOM, as_shares, exposure
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING
 
 # The most states that get an interval each in one call, without features and with them.
 MAX_FREE, MAX_CURVED = 256, 1024

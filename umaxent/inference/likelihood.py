@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from umaxent.core.batch import Array, join, take
 from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
+from umaxent.core.optimiser import Problem
 from umaxent.data.checks import check_unweighted
 from umaxent.data.inputs import check_possible
-from umaxent.estimators.likelihood import kept, maximise
+from umaxent.estimators.likelihood import kept, maximise, penalised
 from umaxent.estimators.model import Model, Solution
 from umaxent.estimators.posing import Posed, pose, pose_counts
 from umaxent.inference.solved import Solved
+from umaxent.numerics.batch import Array, join, take
 
 T = TypeVar("T")
 
@@ -53,13 +54,19 @@ class Chunk:
             return np.zeros(len(self.rows), dtype=bool)
         return self.model.residual(self.solution.p) > self.model.tolerance
 
+    @property
+    def likelihood(self) -> Problem:
+        """The problem of maximum likelihood; with exact signals alone, of meeting them."""
+        problem = self.posed.problem
+        return penalised(problem, self.statistic, 0.0) if self.statistic else problem
+
     def states(self, x: Array) -> Array:
         """Return the part of the unknowns that is p, without the tables."""
         return x[..., : self.model.prior.shape[-1]]
 
     def points(self, owner: Array, tilt: Array) -> Points:
         problem, statistic = take((self.posed.problem._replace(terms=()), self.statistic), owner)
-        x, tilt = problem.measure(tilt)[:2]
+        x, tilt = problem.evaluate(tilt)[:2]
         deviance = statistic.at(x) if statistic else np.zeros(len(x))
         return Points(owner, tilt, x * (x > LEAST_SIGNAL), deviance)  # A tilt is never infinite.
 

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.operator import is_sparse
 from umaxent.data.labels import explicit
 from umaxent.data.table import Table
 from umaxent.estimators.model import Model
 from umaxent.inference.solved import Solved
+from umaxent.numerics.batch import Array
 
 
 def posterior(fit: Solved, which: int | None) -> Any:
@@ -28,14 +27,12 @@ def posterior(fit: Solved, which: int | None) -> Any:
         q = rows.apply(p)
         q[q <= 0] = np.inf
         if sparse:
-            return rows.matrix.multiply(p).multiply(1 / q.T).tocsr()
+            return type(one.channel.matrix)(rows.single).multiply(p).multiply(1 / q.T).tocsr()
         return rows.dense() * p[:, None] / q[..., None]
 
-    sparse = is_sparse(one.source.channel) and not fit.inputs.shape
-    found = fit.at_fit(run)
-    if is_sparse(one.channel.matrix) and not fit.inputs.shape:
-        return found if sparse else type(one.channel.matrix)(found[0])
-    found = fit.inputs.shaped(found)
+    if sparse := one.channel.is_sparse and not fit.inputs.shape:
+        return fit.at_fit(run)
+    found = fit.inputs.shaped(fit.at_fit(run))
     labelled = one.signals is not None or explicit(fit.inputs.states) is not None
     if fit.inputs.shape or not labelled:
         return found

@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core import chi_squared
-from umaxent.core.batch import Array, join, n_entries, put, take
-from umaxent.core.descent import MAX_ENTRIES, Optima, central, descend, pieces
 from umaxent.core.dual import solve_dual
-from umaxent.core.family import Basis, centre, centre_rows, even_on
-from umaxent.core.optimiser import AIM, Problem
+from umaxent.core.local import descend
+from umaxent.core.log_linear import Basis
+from umaxent.core.optima import Optima
+from umaxent.core.optimiser import MAX_RHO, REDUCTION, Problem
+from umaxent.core.starts import central
 from umaxent.core.terms import Bound, Penalty
 from umaxent.estimators.model import log
 from umaxent.inference.cutoffs import DegreesOfFreedom, bartlett
@@ -30,6 +30,9 @@ from umaxent.inference.likelihood import Chunk, Points, size_of
 from umaxent.inference.screening import screened_starts
 from umaxent.inference.spread import respond
 from umaxent.inference.targets import Targets
+from umaxent.numerics import chi_squared
+from umaxent.numerics.batch import MAX_ENTRIES, Array, join, n_entries, pieces, put, take
+from umaxent.numerics.linear import centre, centre_rows, even_on
 
 # An end is found to this part of its distance from the maximum; with exact signals, to its 1 / 100.
 ACCURACY = 2e-4
@@ -38,6 +41,9 @@ LEAST_CUTOFF = 1e-12
 # The first ρ and μ of each attempt at an end, whose distance is about 1. With a low ρ and a high μ
 # a run moves fast, but it can leave a curved region. Each later attempt stays nearer to its start.
 ATTEMPTS = tuple((30.0 * 10**k, 0.1 / 10**k) for k in range(5))
+# In a convex region the method of multipliers converges with any ρ, and a high one only shortens
+# steps.
+CONVEX_RHO = 300.0
 
 
 class Ends(NamedTuple):
@@ -56,7 +62,7 @@ class Ends(NamedTuple):
         """The width is Wald's, a count away from the bounds, with a ridge to keep it finite."""
         problem, top, support = chunk.posed.problem, chunk.top, chunk.model.prior > 0
         size = size_of(chunk.statistic, len(top.x))[:, None]
-        x = top.x + problem.measure(central(problem))[0] / size
+        x = top.x + problem.evaluate(central(problem))[0] / size
         x = problem.family.normalise(log(x), 0 * x)[0]
         p = chunk.states(x)
         slopes = change = centre(targets.gradients(p), p[:, None])
@@ -95,17 +101,24 @@ class Ends(NamedTuple):
         problem, statistic = take((chunk.posed.problem, chunk.statistic), owner)
         sign, width = np.where(which < m, 1, -1), self.width[owner, which]
         target = self.targets.term(owner, which % m, sign * self.base[owner, which], -sign / width)
+        max_rho = np.where(chunk.posed.convex[owner] & bool(statistic), CONVEX_RHO, MAX_RHO)
         terms, accuracy = [*problem.terms, Penalty(*target, np.ones((len(owner), 1)))], ACCURACY
         if statistic:
             rows, function, size = statistic
             square = np.maximum(cutoff / size, LEAST_CUTOFF)
             floor = chunk.top.deviance[owner] / (2 * size)
             terms[:-1] = [t._replace(scale=t.scale / square[:, None]) for t in problem.terms]
-            terms += [Bound(rows, function, square**0.5, accuracy / AIM, floor, 1 / square, True)]
+            terms += [
+                Bound(rows, function, square**0.5, accuracy / REDUCTION, floor, 1 / square, True)
+            ]
         else:
             accuracy /= 100
         return problem._replace(
-            entropy=0 * width, terms=tuple(terms), absolute=accuracy / 100, relative=accuracy
+            kl_weight=0 * width,
+            terms=tuple(terms),
+            absolute=accuracy / 100,
+            relative=accuracy,
+            max_rho=max_rho,
         )
 
     def solve(
@@ -116,15 +129,15 @@ class Ends(NamedTuple):
         base, width, limit = take((self.base, self.width, self.limit), (owner, which))
         radius = np.sqrt(np.minimum(cutoff / size_of(chunk.statistic, len(self.base))[owner], 1))
         entries = n_entries((chunk.posed.problem, chunk.statistic)) // len(self.base)
-        parts, (penalty, barrier) = [], ATTEMPTS[attempt]
-        # No run gets lost outside a convex region, and a higher ρ would only shorten its steps.
-        penalties = np.where(chunk.posed.convex[owner], ATTEMPTS[0][0], penalty)
+        parts, (rho, mu) = [], ATTEMPTS[attempt]
         for runs in pieces(np.arange(len(owner)), 4 * MAX_ENTRIES // entries):
             problem = self.problem(owner[runs], which[runs], cutoff[runs])
-            start, ones = inside(problem, tilt[runs], barrier * radius[runs]), np.ones(len(runs))
+            start = inside(problem, tilt[runs], mu * radius[runs])
             same_end = np.unique(owner[runs] + 1j * which[runs], return_inverse=True)[1]
             parts.append(
-                descend(problem, runs - runs[0], start, penalties[runs], barrier * ones, same_end)
+                descend(
+                    problem, runs - runs[0], start, np.minimum(rho, problem.max_rho), mu, same_end
+                )
             )
         found = join(parts)
         # The barrier holds an end back by up to its accuracy.

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, join
 from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
-from umaxent.core.linear import TINY
-from umaxent.core.terms import Curvature
 from umaxent.estimators.learned import is_learned, size_at_zero
 from umaxent.estimators.model import Model
 from umaxent.estimators.posing import FEWEST, deviance, in_order
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.linear import TINY, Curvature
 
 
 class Samples(NamedTuple):
@@ -47,7 +46,7 @@ class Samples(NamedTuple):
             parts += [np.array([counts, total, expected, rate]), np.zeros((4, len(x), int(lost)))]
             n_signals += [np.inf if source.units else counts.shape[-1]] * (counts.shape[-1] + lost)
         if model.calibration:
-            layout, counts = model.calibration.recipe.layout, model.calibration.counts
+            layout, counts = model.calibration.structure.layout, model.calibration.counts
             rate = layout.column_sums(counts)
             if is_learned(rows):
                 rate = rate + size_at_zero(statistic, x)
@@ -64,7 +63,7 @@ class Samples(NamedTuple):
         ends = np.cumsum([0, *widths])
         parts = [np.add.reduceat(values[:, : ends[-1]], ends[:-1], axis=-1).repeat(widths, axis=-1)]
         if self.model.calibration:
-            parts.append(self.model.calibration.recipe.layout.column_sums(values))
+            parts.append(self.model.calibration.structure.layout.column_sums(values))
         return join(parts, axis=-1)
 
     def information(self, variance: Array, per: Array) -> list[tuple[Any, Curvature]]:
@@ -72,21 +71,21 @@ class Samples(NamedTuple):
         diagonal = self.rate / np.maximum(variance, LEAST_SIGNAL) * (self.rate / (per + TINY))
         outer = []
         for rows in self.lossy:
-            pull = np.zeros_like(diagonal)
-            pull[:, rows] = (diagonal * self.signals)[:, rows]
-            outer.append((-1 / (np.vecdot(pull, self.signals)[:, None] + TINY), pull))
+            weighted = np.zeros_like(diagonal)
+            weighted[:, rows] = (diagonal * self.signals)[:, rows]
+            outer.append((-1 / (np.vecdot(weighted, self.signals)[:, None] + TINY), weighted))
         return [(self.rows, Curvature(diagonal, tuple(outer)))]
 
     @property
     def unit(self) -> Array:
         return self.rate / np.sqrt(np.maximum(self.expected, LEAST_SIGNAL))
 
-    def push(self, flows: Array) -> Array:
+    def apply(self, dx: Array) -> Array:
         """Map a stack of changes in the unknowns to changes in the counts, in units of √μ."""
-        return self.beside_events(self.rows.apply(flows) * self.unit[:, None])
+        return self.beside_events(self.rows.apply(dx) * self.unit[:, None])
 
-    def pull(self, change: Array) -> Array:
-        """Apply the transpose of `push` to one change for each problem."""
+    def transpose(self, change: Array) -> Array:
+        """Apply the transpose of `apply` to one change for each problem."""
         return self.rows.transpose(self.beside_events(change[:, None].copy())[:, 0] * self.unit)
 
     def beside_events(self, stack: Array) -> Array:

@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from umaxent.core.batch import Array, join, take
-from umaxent.core.descent import MAX_ENTRIES
-from umaxent.core.family import Basis
-from umaxent.core.linear import solve_linear
-from umaxent.core.search import FAR, breadth_of, max_starts, random_tilts, screen
-from umaxent.estimators.likelihood import penalised
+from umaxent.core.log_linear import Basis
+from umaxent.core.starts import FAR, max_starts, point_size, random_tilts, screen
 from umaxent.inference.likelihood import Chunk, Points, size_of
 from umaxent.inference.spread import orthonormal, spread
+from umaxent.numerics.batch import MAX_ENTRIES, Array, join, take
+from umaxent.numerics.linear import solve_linear
 
 # So many batches of so many points are tested.
 BATCHES, POINTS = 10, 4000
@@ -47,7 +45,7 @@ def screened_starts(
     chunk: Chunk, values: Callable[[Points], Array], cutoff: float
 ) -> Iterator[tuple[Points, Array]]:
     """Yield starts for each problem that needs them, and which end each start is for."""
-    most = max_starts(chunk.posed.problem, chunk.statistic)
+    most = max_starts(chunk.likelihood)
     for row in np.flatnonzero(~is_simple(chunk, cutoff)):
         points, limit = take(chunk.maxima, chunk.maxima.owner == row), chunk.top.deviance[row]
         for batch in random_members(chunk, int(row)):
@@ -66,22 +64,19 @@ def screened_starts(
 
 def random_members(chunk: Chunk, row: int) -> Iterator[Points]:
     """Yield batches of one problem's family. Their deviances include any exact signals' misfit."""
-    problem, statistic, basis = take(
-        (chunk.posed.problem, chunk.statistic, chunk.posed.basis), [row]
-    )
+    problem, statistic, basis = take((chunk.likelihood, chunk.statistic, chunk.posed.basis), [row])
     cells = chunk.top.tilt[[row]]  # The tables stay as they are at the maximum.
     chunk.states(cells)[...] = 0
     problem = problem._replace(log_prior=problem.log_prior + cells)
-    problem = penalised(problem, statistic, 0.0) if statistic else problem
     rng = np.random.default_rng(chunk.fit.seed)
-    count = min(POINTS, MAX_ENTRIES // 4 // breadth_of(problem) + 1)
+    count = min(POINTS, MAX_ENTRIES // 4 // point_size(problem) + 1)
     for batch in range(BATCHES):
         if batch % 3:
             tilts = on_facets(basis.rows[~basis.unused], chunk.model.log_prior[row], count, rng)
-            tilts = np.pad(tilts, [(0, 0), (0, problem.n_cells)])
         else:
             noise = rng.random((count, cells.shape[-1])) - 0.5
             tilts = random_tilts(problem, noise, np.geomspace(*FAR, count))[0]
+        tilts = np.pad(chunk.states(tilts), [(0, 0), (0, problem.n_cells)])
         x, merit = screen(problem, tilts[None])
         yield Points(np.full(count, row), tilts + cells, x[0], 2 * size_of(statistic, 1) * merit[0])
 

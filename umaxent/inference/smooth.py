@@ -18,16 +18,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core import chi_squared
-from umaxent.core.batch import Array, join, take
-from umaxent.core.family import centre
 from umaxent.core.likelihood import LEAST_SIGNAL
-from umaxent.core.linear import ROUNDING, TINY
-from umaxent.core.operator import Operator
-from umaxent.core.terms import Curvature, Function
+from umaxent.core.terms import Function
 from umaxent.inference.likelihood import Chunk, Points
 from umaxent.inference.profile import ACCURACY, Ends, find, finite_start
 from umaxent.inference.targets import Linear
+from umaxent.numerics import chi_squared
+from umaxent.numerics.batch import Array, join, take
+from umaxent.numerics.linear import ROUNDING, TINY, Curvature, centre
+from umaxent.numerics.operator import Operator
 
 # The relative step of central differences. Its square must stand well above rounding.
 STEP = 1e-4
@@ -109,9 +108,9 @@ class Component(NamedTuple):
     def derivatives(self, q: Array) -> Array:
         found = [self.function.differences(p)[:, i] for p, i in zip(q, self.which, strict=True)]
         value, first, second = np.swapaxes(found, 0, 1)
-        _, slope, bend = (self.factor * self.scale.of(value[:, 0]))[..., None]
+        _, slope, second_order = (self.factor * self.scale.of(value[:, 0]))[..., None]
         q = q + LEAST_SIGNAL
-        both = slope * first / q, (slope * second + bend * first**2) / q**2
+        both = slope * first / q, (slope * second + second_order * first**2) / q**2
         return np.nan_to_num(both, posinf=0, neginf=0)
 
     def gradient(self, q: Array) -> Array:
@@ -122,8 +121,8 @@ class Component(NamedTuple):
         gradient, diagonal = self.derivatives(q)
         diagonal, step = np.maximum(diagonal, 0), centre(gradient, q)
         step *= q * 10 * STEP / (np.abs(step).max(axis=-1, keepdims=True) + TINY)
-        bend = self.value(q + step) + self.value(q - step) - 2 * self.value(q)
-        lack = (bend - np.vecdot(diagonal, step**2)) / (
+        second_order = self.value(q + step) + self.value(q - step) - 2 * self.value(q)
+        lack = (second_order - np.vecdot(diagonal, step**2)) / (
             np.vecdot(gradient, step) ** 2 + ROUNDING**2
         )
         return Curvature(diagonal, ((np.fmax(lack, 0)[:, None], gradient),))
@@ -153,9 +152,7 @@ class Bounded(NamedTuple):
     def term(
         self, owner: Array, which: Array, base: Array, factor: Array
     ) -> tuple[Operator, Function]:
-        scale, select = take(self.scale, (owner, which)), self.select
-        if select.is_dense:
-            select = take(select, 0 * owner)
+        scale, select = take(self.scale, (owner, which)), take(self.select, 0 * owner)
         return select, Component(self.function, which, scale, base, factor)
 
 

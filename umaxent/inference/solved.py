@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-from umaxent.core.batch import Array
 from umaxent.data.inputs import Inputs
 from umaxent.estimators.model import Model, Solution
+from umaxent.numerics.batch import Array
 
 T = TypeVar("T")
 

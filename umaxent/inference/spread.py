@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.family import centre, even_on
-from umaxent.core.linear import ROUNDING, TINY
-from umaxent.core.optimiser import HELD
-from umaxent.core.terms import Curvature
+from umaxent.core.optimiser import WARM_RHO
 from umaxent.estimators.learned import is_learned
 from umaxent.estimators.likelihood import UNSEEN
 from umaxent.estimators.model import Model
 from umaxent.inference.likelihood import Chunk
 from umaxent.inference.samples import Samples
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING, TINY, Curvature, centre, even_on
 
 # A quantity is not identified if more than this part of its gradient is one that no signal shows.
 TOUCHED = 1e-3
@@ -57,41 +55,41 @@ def without_background(model: Model) -> Model:
 
 
 def respond(
-    chunk: Chunk, at: Array, information: list, held: float, ridge: Any, forces: Array
+    chunk: Chunk, at: Array, information: list, held: float, ridge: Any, gradients: Array
 ) -> Array:
-    """Return δ for each of `forces` (n, m, n_states), as relative changes of `at`."""
+    """Return δ for each of `gradients` (n, m, n_states), as relative changes of `at`."""
     problem = chunk.posed.problem
     exact = [(term.rows, Curvature(held * term.scale)) for term in problem.terms]
     family = problem.family
-    if problem.n_cells and not information:
-        family, at = family.inner, at[:, : forces.shape[-1]]
-    forces = np.pad(forces, [(0, 0), (0, 0), (0, at.shape[-1] - forces.shape[-1])])
+    if not information:
+        family, at = chunk.posed.family_of_p, at[:, : gradients.shape[-1]]
+    gradients = np.pad(gradients, [(0, 0), (0, 0), (0, at.shape[-1] - gradients.shape[-1])])
     with np.errstate(all="ignore"):
-        return family.solve(at, ridge + 0 * at, exact + information, forces, 0 * at[:, 0])
+        return family.solve(at, ridge + 0 * at, exact + information, gradients, 0 * at[:, 0])
 
 
-def unseen_part(chunk: Chunk, at: Array, forces: Array) -> Array:
+def unseen_part(chunk: Chunk, at: Array, gradients: Array) -> Array:
     """Return the moves from `at` that change each function and no signal, in the Fisher metric."""
-    p = at[:, None, : forces.shape[-1]]
-    change = respond(chunk, at, fisher(chunk, at, whole=False), 1.0, UNSEEN, forces)
+    p = at[:, None, : gradients.shape[-1]]
+    change = respond(chunk, at, fisher(chunk, at, whole=False), 1.0, UNSEEN, gradients)
     unseen = UNSEEN * change[..., : p.shape[-1]] * np.sqrt(p)
-    motion = np.vecdot(centre(forces, p) ** 2, p)
+    motion = np.vecdot(centre(gradients, p) ** 2, p)
     return unseen * ((np.vecdot(unseen, unseen) > TOUCHED**2 * motion) & (motion > 0))[..., None]
 
 
-def spread(chunk: Chunk, x: Array, at: Array, forces: Array) -> Spread:
-    """Return the spread of `forces @ p` that the information at x gives, for moves open at `at`."""
+def spread(chunk: Chunk, x: Array, at: Array, gradients: Array) -> Spread:
+    """Return the spread of `gradients @ p` by the information at x, for moves open at `at`."""
     if not (information := fisher(chunk, x, whole=True)):
-        return Spread(forces[..., :0], forces[..., :0], unseen_part(chunk, at, forces))
+        return Spread(gradients[..., :0], gradients[..., :0], unseen_part(chunk, at, gradients))
     ((rows, curvature),) = information
-    flows = respond(chunk, at, information, HELD, ROUNDING, forces) * at[:, None]
-    moved = rows.apply(flows)
-    pull = curvature.times(moved)
+    dx = respond(chunk, at, information, WARM_RHO, ROUNDING, gradients) * at[:, None]
+    moved = rows.apply(dx)
+    weighted = curvature.times(moved)
     # t · δ exceeds δᵀ F δ by the part that ε bears. If that is only rounding, nothing is unseen.
-    whole, seen = np.vecdot(forces, flows[..., : forces.shape[-1]]), np.vecdot(pull, moved)
+    whole, seen = np.vecdot(gradients, dx[..., : gradients.shape[-1]]), np.vecdot(weighted, moved)
     hidden = not np.allclose(whole, seen, rtol=UNSEEN, atol=0)
-    unseen = unseen_part(chunk, at, forces) if hidden else 0 * forces
-    return Spread(pull / chunk.statistic.size[:, None, None], moved, unseen)
+    unseen = unseen_part(chunk, at, gradients) if hidden else 0 * gradients
+    return Spread(weighted / chunk.statistic.size[:, None, None], moved, unseen)
 
 
 def detectable(chunk: Chunk, x: Array) -> Array:
@@ -131,8 +129,8 @@ def open_at(chunk: Chunk, x: Array) -> Array:
 
 def orthonormal(chunk: Chunk, p: Array) -> tuple[Array, Array]:
     """Return the family's uncorrelated tilts of variance 1 under p, and those of no variance."""
-    chart = chunk.posed.basis.chart(p)
-    sizes, axes = np.linalg.eigh(chart.hessian(p, []))
+    tangent = chunk.posed.basis.at(p)
+    sizes, axes = np.linalg.eigh(tangent.hessian(p, []))
     moves = (sizes > UNSEEN)[..., None]
-    tilts = chart.tilts(axes.mT / np.sqrt(np.where(moves, sizes[..., None], 1)))
+    tilts = tangent.tilts(axes.mT / np.sqrt(np.where(moves, sizes[..., None], 1)))
     return (tilts, tilts[:, :0]) if moves.all() else (tilts * moves, tilts * ~moves)

@@ -8,10 +8,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from umaxent.core.batch import Array
 from umaxent.core.likelihood import LEAST_SIGNAL
-from umaxent.core.operator import Operator
-from umaxent.core.terms import Curvature, Function
+from umaxent.core.terms import Function
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import Curvature
+from umaxent.numerics.operator import Operator
 
 # Far below rounding no step moves a state. A weight is infinite if the states that got there hold
 # more than a slight part of its scores.

@@ -7,16 +7,16 @@ Its errors and intervals are found like any other's.
 
 from copy import copy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from umaxent.channels.algebra import chain_matrices, combined
-from umaxent.core.batch import Array, join
-from umaxent.core.operator import expand, is_dense
+from umaxent.channels.algebra import combined
 from umaxent.data.observed import Observed
+from umaxent.data.table import padded
 from umaxent.estimators.model import Model, Solution
 from umaxent.inference.solved import Solved
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.operator import expand
 
 # M is so many times the most events that the counts allow,
 ROOM = 2
@@ -70,7 +70,7 @@ def extended(fit: Solved) -> Solved:
     prior = padded(inputs.prior / 2)
     prior[..., -1] = 1 / 2
     seen = tuple(with_rest(one, inputs.shaped(size)) for one in inputs.seen)
-    inputs = inputs._replace(seen=seen, features=features, prior=prior, states=None, recipe=None)
+    inputs = inputs._replace(seen=seen, features=features, prior=prior, states=None, structure=None)
     x = join([found.p * share, 1 - share, found.cells], axis=-1)
     solution = Solution.of(x, 0 * x, optimal=False, n_cells=found.cells.shape[-1])
     solution = solution._replace(boundary=found.boundary)
@@ -87,12 +87,3 @@ def with_rest(seen: Observed, size: Array) -> Observed:
         background = 0 * source.values if source.background is None else source.background
         new.source = new.source._replace(background=background, exposure=size)
     return new
-
-
-def padded(matrix: Any) -> Any:
-    """Add a column of zeros."""
-    if is_dense(matrix):
-        return np.concatenate([matrix, np.zeros_like(matrix[..., :1])], axis=-1)
-    from scipy.sparse import eye_array
-
-    return chain_matrices(eye_array(matrix.shape[1], matrix.shape[1] + 1, format="csr"), matrix)

@@ -4,12 +4,12 @@ from math import prod
 
 import numpy as np
 
-from umaxent.core.batch import Array, join, put, take
 from umaxent.core.dual import solve_dual
-from umaxent.core.operator import Operator
 from umaxent.estimators.exact import solve_exact
 from umaxent.estimators.model import Model, Solution, Source
 from umaxent.estimators.moments import match_distribution
+from umaxent.numerics.batch import Array, join, put, take
+from umaxent.numerics.operator import Operator
 
 # Posterior probabilities this close, relatively, are tied.
 TIE = 1e-12
@@ -86,7 +86,7 @@ def solve_latent(model: Model, max_steps: int) -> Solution:
 
 
 def written_out(source: Source) -> Source:
-    if not source.rows.is_dense and prod(source.channel.shape) > MAX_ENTRIES:
+    if source.rows.is_compressed and prod(source.channel.shape) > MAX_ENTRIES:
         raise ValueError(
             f"this algorithm needs the channel's every entry, and {source.channel.shape} is past "
             f"its limit of {MAX_ENTRIES:,}; use solve, which only applies the channel"

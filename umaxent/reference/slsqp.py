@@ -22,6 +22,8 @@ except ModuleNotFoundError as error:
         name="nlopt",
     ) from error
 
+# The most entries of channels and features: SLSQP holds its constraints' derivatives as arrays.
+MAX_ENTRIES = 2**24
 # Appendix B.3's settings.
 N_STARTS = 10
 START_SCALE = 0.1

@@ -1,6 +1,6 @@
 """Newton's system with no features, and the cost model that chooses how to solve it.
 
-    bend ∘ δ + Σ rowsᵀ · curvature · rows (p ∘ δ) = force + constant,    p · δ = 0
+    diagonal ∘ δ + Σ rowsᵀ · curvature · rows (p ∘ δ) = rhs + constant,    p · δ = 0
 
 It can be factorised over the states, over the rows (by Woodbury's identity) or by sparse LU.
 Conjugate gradients are tried first, for as long as the cheapest factorisation would take, so the
@@ -13,11 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from umaxent.core.batch import Array, join
-from umaxent.core.family import Curvatures, centre
-from umaxent.core.linear import FORCING, ROUNDING, TINY, conjugate_gradients, solve_linear
-from umaxent.core.operator import MAX_EXPANDED, OVERHEAD, Operator
-from umaxent.core.terms import Curvature
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.linear import (
+    FORCING,
+    ROUNDING,
+    TINY,
+    Curvature,
+    Curvatures,
+    centre,
+    conjugate_gradients,
+    solve_linear,
+)
+from umaxent.numerics.operator import MAX_EXPANDED, OVERHEAD, Operator
 
 # A factorisation runs from the processor's cache: so many of its multiplications take as long as
 # one in a product with a vector. A step of conjugate gradients takes OVERHEAD of those at least.
@@ -29,74 +36,72 @@ FEW_ROWS = 10
 
 
 def solve_system(
-    p: Array, bend: Array, curvatures: Curvatures, forces: Array, forcing: float
+    p: Array, diagonal: Array, curvatures: Curvatures, rhs: Array, forcing: float
 ) -> Array:
-    """Return δ for each of `forces` (n, k, n_states), to a relative residual of `forcing`."""
+    """Return δ for each of `rhs` (n, k, n_states), to a relative residual of `forcing`."""
     few = [pair for pair in curvatures if is_few(*pair)]
-    if few and not all(rows.is_dense for rows, _ in curvatures):
-        # A few dense rows would fill in a sparse factor or slow the iteration: use Woodbury's.
-        rest = [pair for pair in curvatures if not is_few(*pair)]
+    rest = [pair for pair in curvatures if not is_few(*pair)]
+    if few and any(rows.is_compressed for rows, _ in rest):
+        # A few full rows would fill in a sparse factor or slow the iteration: use Woodbury's.
         outer = [
             (c.diagonal[:, [i]], centre(rows.dense()[:, i], p))
             for rows, c in few
             for i in np.flatnonzero(c.diagonal.any(axis=0))
         ]
-        return with_outer(partial(apart, p, bend, rest, len(outer), forcing), p, outer, forces)
+        return with_outer(partial(apart, p, diagonal, rest, len(outer), forcing), p, outer, rhs)
     cost, factorised = cheapest(p.shape[-1], curvatures)
     # Close solves give the same answer either way, so they may gain from sharing one product.
     together = len(p) if forcing < FORCING else 1
     product = sum(
         2 * rows.cost / (min(together, CACHED) if rows.is_shared else 1) for rows, _ in curvatures
     )
-    step = forces.shape[1] * (product + CACHED * p.shape[-1]) + OVERHEAD / max(together, 1)
+    step = rhs.shape[1] * (product + CACHED * p.shape[-1]) + OVERHEAD / max(together, 1)
     steps = min(cost / CACHED / step, STEPS[1])
     if steps >= STEPS[0]:
-        change, converged = iterated(p, bend, curvatures, forces, forcing, int(steps))
+        change, converged = iterated(p, diagonal, curvatures, rhs, forcing, int(steps))
         if converged or cost == np.inf:
             return change
     plain, outer = split(curvatures)
     # Normalisation is one more outer product, of infinite size.
     outer.append((np.full((len(p), 1), np.inf), np.ones_like(p)))
-    return with_outer(partial(factorised, p, bend, plain), p, outer, forces)
+    return with_outer(partial(factorised, p, diagonal, plain), p, outer, rhs)
 
 
 def apart(
-    p: Array, bend: Array, rest: Curvatures, n_last: int, forcing: float, forces: Array
+    p: Array, diagonal: Array, rest: Curvatures, n_last: int, forcing: float, rhs: Array
 ) -> Array:
-    """Solve with the `rest` of the terms. The last `n_last` forces are `with_outer`'s vectors.
+    """Solve with the `rest` of the terms. The last `n_last` of `rhs` are `with_outer`'s vectors.
 
-    The other forces' components along those reuse their solutions, so that the error of an
+    The other vectors' components along those reuse their solutions, so that the error of an
     iterative solve cancels in Woodbury's identity.
     """
-    first, last = np.split(forces, [forces.shape[1] - n_last], axis=1)
+    first, last = np.split(rhs, [rhs.shape[1] - n_last], axis=1)
     parts = first * p[:, None] @ last.mT @ np.linalg.pinv(last * p[:, None] @ last.mT)
-    solved = solve_system(p, bend, rest, join([first - parts @ last, last], axis=1), forcing)
+    solved = solve_system(p, diagonal, rest, join([first - parts @ last, last], axis=1), forcing)
     solved[:, : first.shape[1]] += parts @ solved[:, first.shape[1] :]
     return solved
 
 
 def is_few(rows: Operator, curvature: Any) -> bool:
     plain = isinstance(curvature, Curvature) and not curvature.outer
-    return plain and rows.is_dense and rows.shape[0] <= FEW_ROWS
+    return plain and not rows.is_compressed and rows.shape[0] <= FEW_ROWS
 
 
 def cheapest(n_states: int, curvatures: Curvatures) -> tuple[float, Callable[..., Array]]:
     """Return the multiplications that the cheapest factorisation takes, and that factorisation."""
     n_rows = sum(rows.shape[0] for rows, _ in curvatures)
     cost, chosen = np.inf, over_states
-    diagonal = all(isinstance(curvature, Curvature) for _, curvature in curvatures)
-    side = min(n_rows, n_states) if diagonal else n_states
+    plain = all(isinstance(curvature, Curvature) for _, curvature in curvatures)
+    side = min(n_rows, n_states) if plain else n_states
     if max(n_rows, side) * n_states <= MAX_EXPANDED:
         cost = (max(n_rows, n_states) + side / 3) * side**2
         chosen = over_states if side == n_states else over_rows
-        if diagonal and chosen is over_states:  # Only half of a symmetric product is formed.
+        if plain and chosen is over_states:  # Only half of a symmetric product is formed.
             cost -= n_rows * side**2 / 2
-    matrices = [rows.sparse() for rows, _ in curvatures]
-    if diagonal and matrices and all(matrix is not None for matrix in matrices):
-        # A sparse product has this many multiplications, each far slower than a dense one.
-        products = sum((np.diff(matrix.indptr) ** 2.0).sum() for matrix in matrices)
-        if products < min(cost / CACHED**2, CACHED * MAX_EXPANDED):
-            return CACHED**2 * products, banded
+    # A sparse product has this many multiplications, each far slower than a dense one.
+    products = sum(rows.sparse_gram_cost for rows, _ in curvatures)
+    if plain and 0 < products < min(cost / CACHED**2, CACHED * MAX_EXPANDED):
+        return CACHED**2 * products, by_sparse_lu
     return cost, chosen
 
 
@@ -112,21 +117,21 @@ def split(curvatures: Curvatures) -> tuple[list[Any], list[tuple[Array, Array]]]
 
 
 def with_outer(
-    solve: Callable[[Array], Array], x: Array, outer: list[tuple[Array, Array]], forces: Array
+    solve: Callable[[Array], Array], x: Array, outer: list[tuple[Array, Array]], rhs: Array
 ) -> Array:
     """Solve a system that has Σ size · outer(v, v) added to it, by Woodbury's identity."""
     if not outer:
-        return solve(forces)
+        return solve(rhs)
     sizes, vectors = join([s for s, _ in outer], axis=1), np.stack([v for _, v in outer], axis=1)
-    solved = solve(np.concatenate([forces, vectors], axis=1))
-    changes, responses = solved[:, : forces.shape[1]], solved[:, forces.shape[1] :]
-    flows = vectors * x[:, None]
-    small = flows @ responses.mT
+    solved = solve(np.concatenate([rhs, vectors], axis=1))
+    changes, responses = solved[:, : rhs.shape[1]], solved[:, rhs.shape[1] :]
+    dx = vectors * x[:, None]
+    small = dx @ responses.mT
     np.einsum("nii->ni", small)[...] += 1 / np.where(sizes == 0, TINY, sizes)
-    return changes - solve_linear(small, flows @ changes.mT).mT @ responses
+    return changes - solve_linear(small, dx @ changes.mT).mT @ responses
 
 
-def over_states(p: Array, bend: Array, curvatures: Curvatures, forces: Array) -> Array:
+def over_states(p: Array, diagonal: Array, curvatures: Curvatures, rhs: Array) -> Array:
     system = np.zeros((*p.shape, p.shape[-1]))
     for rows, curvature in curvatures:
         if not isinstance(curvature, Curvature):
@@ -135,55 +140,55 @@ def over_states(p: Array, bend: Array, curvatures: Curvatures, forces: Array) ->
         elif curvature.diagonal.any():
             system += rows.gram(curvature.diagonal)
     system *= p[:, None]
-    diagonal = np.einsum("nii->ni", system)
-    diagonal += bend + ROUNDING * diagonal
-    return solve_linear(system, forces.mT).mT
+    entries = np.einsum("nii->ni", system)
+    entries += diagonal + ROUNDING * entries
+    return solve_linear(system, rhs.mT).mT
 
 
-def over_rows(p: Array, bend: Array, curvatures: Curvatures, forces: Array) -> Array:
+def over_rows(p: Array, diagonal: Array, curvatures: Curvatures, rhs: Array) -> Array:
     parts = [np.sqrt(c.diagonal)[..., None] * rows.dense() for rows, c in curvatures]
     matrix = join([np.zeros((len(p), 0, p.shape[-1])), *parts], axis=1)
     # This keeps the subtraction below from losing all its digits.
-    bend = bend + 100 * ROUNDING * p * np.einsum("nrw,nrw->nw", matrix, matrix)
-    spread = matrix * (p / bend)[:, None]
+    diagonal = diagonal + 100 * ROUNDING * p * np.einsum("nrw,nrw->nw", matrix, matrix)
+    spread = matrix * (p / diagonal)[:, None]
     system = spread @ matrix.mT
     np.einsum("nii->ni", system)[...] += 1
-    return (forces - solve_linear(system, spread @ forces.mT).mT @ matrix) / bend[:, None]
+    return (rhs - solve_linear(system, spread @ rhs.mT).mT @ matrix) / diagonal[:, None]
 
 
-def banded(p: Array, bend: Array, curvatures: Curvatures, forces: Array) -> Array:
-    """Solve by sparse LU in a minimum-degree order. The matrix need not have a band."""
+def by_sparse_lu(p: Array, diagonal: Array, curvatures: Curvatures, rhs: Array) -> Array:
+    """Factorise in a minimum-degree order."""
     from scipy.sparse import diags_array
     from scipy.sparse.linalg import splu
 
-    matrix = Operator.stack([rows for rows, _ in curvatures]).sparse()
-    weights, changes = join([c.diagonal for _, c in curvatures], axis=1), np.empty_like(forces)
+    matrix = Operator.stack([rows for rows, _ in curvatures]).matrix
+    weights, changes = join([c.diagonal for _, c in curvatures], axis=1), np.empty_like(rhs)
     for row in range(len(p)):
         system = (matrix.T @ diags_array(weights[row]) @ matrix @ diags_array(p[row])).tocsc()
-        system += diags_array(bend[row] + ROUNDING * system.diagonal())
+        system += diags_array(diagonal[row] + ROUNDING * system.diagonal())
         # The system is a scaled positive definite one, so it needs no pivoting.
         factors = splu(system, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-        changes[row] = factors.solve(forces[row].T).T
+        changes[row] = factors.solve(rhs[row].T).T
     return changes
 
 
 def iterated(
-    p: Array, bend: Array, curvatures: Curvatures, forces: Array, forcing: float, max_steps: int
+    p: Array, diagonal: Array, curvatures: Curvatures, rhs: Array, forcing: float, max_steps: int
 ) -> tuple[Array, bool]:
     """Use conjugate gradients. The system is symmetric in the inner product that p weights."""
 
-    def data_part(flows: Array) -> Array:
-        return reduce(np.add, [r.transpose(c.times(r.apply(flows))) for r, c in curvatures])
+    def data_part(dx: Array) -> Array:
+        return reduce(np.add, [r.transpose(c.times(r.apply(dx))) for r, c in curvatures])
 
-    def diagonal(rows: Operator, curvature: Any) -> Array:
+    def jacobi(rows: Operator, curvature: Any) -> Array:
         """Jacobi's preconditioner; or else a part of the bound on it that makes a step of EM."""
         exact = rows.gram_diagonal(curvature.diagonal) if isinstance(curvature, Curvature) else None
         if exact is not None:
             return exact[:, None] * p
         return 0.25 * np.abs(rows.transpose(curvature.times(rows.apply(p))))
 
-    p, bend = p[:, None], bend[:, None]
-    inverse = 1 / (bend + sum(diagonal(*pair) for pair in curvatures))
+    p, diagonal = p[:, None], diagonal[:, None]
+    inverse = 1 / (diagonal + sum(jacobi(*pair) for pair in curvatures))
     share = p * inverse
     share /= share.sum(axis=-1, keepdims=True)
 
@@ -192,6 +197,6 @@ def iterated(
         return residual, residual * inverse
 
     def multiply(change: Array) -> Array:
-        return bend * change + data_part(p * change)
+        return diagonal * change + data_part(p * change)
 
-    return conjugate_gradients(multiply, precondition, forces, p, forcing, max_steps)
+    return conjugate_gradients(multiply, precondition, rhs, p, forcing, max_steps)

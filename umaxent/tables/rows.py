@@ -6,17 +6,17 @@ it is affine in each leaf. A table that several channels use, or one channel twi
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.gram import gram
-from umaxent.core.operator import MAX_EXPANDED, Operator
-from umaxent.core.patterns import PatternDerivative, Patterns
-from umaxent.core.tables import Layout, Linearised, flatten
+from umaxent.numerics.batch import Array
+from umaxent.numerics.gram import gram
+from umaxent.numerics.operator import MAX_EXPANDED, Operator
+from umaxent.tables.family import Layout, Linearised, flatten
+from umaxent.tables.patterns import PatternDerivative, Patterns
 
 
 def leaves(channel: Any) -> Iterator[Any]:
@@ -47,7 +47,7 @@ def signals_of(channel: Any, supply: Iterator[Array], p: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class Structure:
     """How channels depend on tables. All the problems of a batch share it."""
 
     channels: tuple[Any, ...]
@@ -58,7 +58,7 @@ class Recipe:
     n_fixed: int = 0  # how many rows of known channels come before those
 
     @classmethod
-    def of(cls, channels: tuple[Any, ...], large: bool) -> "Recipe":
+    def of(cls, channels: tuple[Any, ...], large: bool) -> "Structure":
         def key(leaf: Any) -> tuple[bool, int]:
             # A relabelled table is a new channel with the same counts.
             return not leaf.calibrated, id(leaf.counts if leaf.calibrated else leaf)
@@ -70,14 +70,8 @@ class Recipe:
 
     @cached_property
     def layout(self) -> Layout:
-        shapes = tuple(part.shape[-2:] for part in self.parts if part.calibrated)
-        return Layout(shapes, any(part.learned for part in self.parts))
-
-    @cached_property
-    def learned(self) -> Array:
-        """Marks the cells of the tables that have no counts."""
-        tables = zip(self.parts, self.layout.shapes, strict=False)
-        return flatten([np.full(shape, table.learned) for table, shape in tables])
+        tables = [part for part in self.parts if part.calibrated]
+        return Layout(tuple(t.shape[-2:] for t in tables), tuple(t.learned for t in tables))
 
     @cached_property
     def guess(self) -> Array:
@@ -122,7 +116,7 @@ class Recipe:
         parts = [part[0] for part in parts] if self.large else parts
         pairs = zip(self.channels, self.uses, strict=True)
         built = [matrix_of(channel, (parts[i] for i in used)) for channel, used in pairs]
-        return [m[None] if self.large and isinstance(m, np.ndarray) else m for m in built]
+        return [Operator.of(m).matrix for m in built] if self.large else built
 
     def kept(self, number: int, signals: Array) -> Array:
         """Keep the signals that have a row, and then the chance of detection if events are lost."""
@@ -180,7 +174,8 @@ class Derivative(NamedTuple):
     layout: Layout
 
     def apply(self, cells: Array) -> Array:
-        return sum(d.apply(t) for d, t in zip(self.each, self.layout.tables(cells), strict=True))  # type: ignore[return-value]
+        pairs = zip(self.each, self.layout.tables(cells), strict=True)
+        return reduce(np.add, [derivative.apply(table) for derivative, table in pairs])
 
     def transpose(self, signals: Array) -> Array:
         return flatten([d.transpose(signals) for d in self.each])
@@ -189,87 +184,96 @@ class Derivative(NamedTuple):
         return gram(flatten([d.slopes() for d in self.each]), weights)
 
     def noise(self, variance: Array) -> Array:
-        return sum(d.noise(v) for d, v in zip(self.each, self.layout.tables(variance), strict=True))  # type: ignore[return-value]
+        pairs = zip(self.each, self.layout.tables(variance), strict=True)
+        return reduce(np.add, [derivative.noise(table) for derivative, table in pairs])
 
 
 class CalibratedRows(NamedTuple):
-    """The signals of the `fixed` rows, of the recipe's channels, and then the cells themselves."""
+    """The signals of the `fixed` rows, then of the structure's channels, and then the cells."""
 
     fixed: Operator
-    recipe: Recipe
+    structure: Structure
     known: tuple[Array, ...]
-    second_order: bool = False  # whether `Patterns` give Newton's step their second derivative
+    exact_hessian: bool = False  # whether `Patterns` give Newton's step their second derivative
 
     @property
     def n_rows(self) -> list[int]:
-        pairs = zip(self.recipe.seen, self.recipe.channels, strict=True)
+        pairs = zip(self.structure.seen, self.structure.channels, strict=True)
         return [self.fixed.shape[0], *(len(seen) + channel.lossy for seen, channel in pairs)]
 
     @property
     def shape(self) -> tuple[int, int]:
-        n_cells = self.recipe.layout.n_cells
+        n_cells = self.structure.layout.n_cells
         return sum(self.n_rows) + n_cells, self.fixed.shape[1] + n_cells
 
     @property
+    def n_slopes(self) -> int:
+        return sum(self.n_rows) * self.shape[1]
+
+    @property
     def cost(self) -> int:
-        return sum(self.n_rows) * (self.fixed.shape[1] + self.recipe.layout.n_cells)
+        """Learned tables are always eliminated over their cells, which multiplies the work."""
+        return self.n_slopes * (self.structure.layout.n_cells * self.structure.layout.learned or 1)
 
     @property
     def workspace(self) -> int:
-        n_rows, n_cells = sum(self.n_rows), self.recipe.layout.n_cells
-        return MAX_EXPANDED if self.recipe.large else self.cost + min(n_rows, n_cells) ** 2
+        side = min(sum(self.n_rows), self.structure.layout.n_cells)
+        return MAX_EXPANDED if self.structure.large else self.n_slopes + side**2
 
     def parts(self, x: Array) -> tuple[Array, list[Array]]:
-        return x[:, : self.fixed.shape[1]], [*self.recipe.layout.tables(x), *self.known]
+        return x[:, : self.fixed.shape[1]], [*self.structure.layout.tables(x), *self.known]
 
     def signals(self, number: int, matrices: list[Array], p: Array) -> Array:
-        return self.recipe.kept(number, signals_of(self.recipe.channels[number], iter(matrices), p))
+        return self.structure.kept(
+            number, signals_of(self.structure.channels[number], iter(matrices), p)
+        )
 
     def apply(self, x: Array) -> Array:
         p, parts = self.parts(x)
         own = [
-            self.signals(k, [parts[i] for i in used], p) for k, used in enumerate(self.recipe.uses)
+            self.signals(k, [parts[i] for i in used], p)
+            for k, used in enumerate(self.structure.uses)
         ]
         return np.concatenate([self.fixed.apply(p), *own, x[:, p.shape[-1] :]], axis=-1)
 
     def at(self, x: Array) -> Linearised:
         """Return the derivative at x."""
-        (p, parts), recipe, blocks = self.parts(x), self.recipe, [self.fixed]
+        (p, parts), structure, blocks = self.parts(x), self.structure, [self.fixed]
         for matrix, seen, channel in zip(
-            recipe.matrices(parts), recipe.seen, recipe.channels, strict=True
+            structure.matrices(parts), structure.seen, structure.channels, strict=True
         ):
             whole = Operator(matrix)
             blocks.append(whole.select(seen))
             if channel.lossy:
                 blocks.append(Operator(whole.transpose(np.ones((len(p), whole.shape[0])))[:, None]))
-        rows, layout = Operator.stack(blocks), recipe.layout
-        if recipe.patterns and (layout.learned or rows.shape[0] >= layout.n_cells):
+        rows, layout = Operator.stack(blocks), structure.layout
+        if structure.patterns and (layout.learned or rows.shape[0] >= layout.n_cells):
             weights, cells = rows.dense().mT * p[..., None], x[:, p.shape[-1] :]
-            slopes = PatternDerivative(recipe.patterns.place, weights, cells, layout)
-            return Linearised(rows, slopes, layout, slopes.hessian if self.second_order else None)
+            slopes = PatternDerivative(structure.patterns.place, weights, cells, layout)
+            return Linearised(rows, slopes, layout, slopes.hessian if self.exact_hessian else None)
         each = [self.derivative(i, parts, p) for i in range(len(layout.shapes))]
         return Linearised(rows, Derivative(each, layout), layout)
 
     def derivative(self, table: int, parts: list[Array], p: Array) -> Direct | Indirect:
-        recipe, shape, starts = self.recipe, parts[table].shape[-2:], np.cumsum(self.n_rows)
-        users = [k for k, used in enumerate(recipe.uses) if table in used]
-        if all(len(recipe.uses[k]) == 1 for k in users):
+        structure, shape, starts = self.structure, parts[table].shape[-2:], np.cumsum(self.n_rows)
+        users = [k for k, used in enumerate(structure.uses) if table in used]
+        if all(len(structure.uses[k]) == 1 for k in users):
             # A lone table has at most had its columns reordered or scaled.
             place, weights = (
                 np.zeros((starts[-1], shape[0])),
                 np.zeros((len(p), starts[-1], shape[1])),
             )
             for k in users:
-                rows = starts[k] + np.arange(len(recipe.seen[k]))
-                place[rows, recipe.seen[k]] = 1
-                columns = signals_of(recipe.channels[k], iter([np.eye(shape[1])[None]]), p)
+                rows = starts[k] + np.arange(len(structure.seen[k]))
+                place[rows, structure.seen[k]] = 1
+                columns = signals_of(structure.channels[k], iter([np.eye(shape[1])[None]]), p)
                 weights[:, rows] = columns[:, None]
             return Direct(place, weights)
         # Put each unit table in its place. The constant does no harm, as columns keep their sums.
         units = np.eye(prod(shape)).reshape(1, -1, *shape)
         slopes = np.zeros((len(p), prod(shape), starts[-1]))
         for k in users:
-            used = recipe.uses[k]
+            used = structure.uses[k]
             for use in np.flatnonzero(np.equal(used, table)):
                 matrices = [units if j == use else parts[i][:, None] for j, i in enumerate(used)]
                 slopes[..., starts[k] : starts[k + 1]] += self.signals(k, matrices, p[:, None])

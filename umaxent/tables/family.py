@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, join
-from umaxent.core.family import Curvatures, Family
-from umaxent.core.linear import ROUNDING, TINY, solve_linear, whitener
-from umaxent.core.operator import Operator
+from umaxent.core.family import Family
 from umaxent.core.simplex import to_boundary
-from umaxent.core.systems import split, with_outer
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.linear import ROUNDING, TINY, Curvatures, solve_linear, whitener
+from umaxent.numerics.operator import Operator
+from umaxent.numerics.systems import split, with_outer
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,15 @@ class Layout:
     """The shape (n_signals, n_states) of each table."""
 
     shapes: tuple[tuple[int, ...], ...]
-    learned: bool = False  # whether some table has no counts of its own
+    without_counts: tuple[bool, ...] = ()  # for each table, whether it is to be learned
+
+    @property
+    def learned(self) -> bool:
+        return any(self.without_counts)
+
+    @cached_property
+    def learned_cells(self) -> Array:
+        return np.repeat(self.without_counts, list(map(prod, self.shapes)))
 
     @cached_property
     def n_cells(self) -> int:
@@ -69,7 +77,7 @@ def flatten(tables: list[Array]) -> Array:
 class Linearised(NamedTuple):
     """The derivative of the likelihood's signals, which are rows @ p and then the cells.
 
-    `cells` is the derivative of rows @ p in the cells: see `umaxent.core.calibrated`.
+    `cells` is the derivative of rows @ p in the cells: see `umaxent.tables.rows`.
     """
 
     rows: Operator
@@ -99,7 +107,7 @@ class Eliminated(NamedTuple):
     """The signals' curvature with the cells eliminated, and the way back to the cells' step."""
 
     times: Callable[[Array], Array]
-    pull: Callable[[Array], Array]  # from forces on the cells, to forces on the signals
+    to_signals: Callable[[Array], Array]  # moves the cells' right-hand side to the signals
     respond: Callable[[Array, Array, Array], Array]  # from those two, and p's shift of the signals
 
     @classmethod
@@ -116,8 +124,8 @@ class Eliminated(NamedTuple):
 
         return cls(
             times,
-            lambda forces: times(cells.apply(spread(forces))),
-            lambda forces, pull, shift: spread(forces - cells.transpose(pull + times(shift))),
+            lambda rhs: times(cells.apply(spread(rhs))),
+            lambda rhs, moved, shift: spread(rhs - cells.transpose(moved + times(shift))),
         )
 
     @classmethod
@@ -134,13 +142,13 @@ class Eliminated(NamedTuple):
             )
             solved = factor.mT
 
-        def pull(forces: Array) -> Array:
-            return weights * cells.apply(forces @ solved @ factor)
+        def to_signals(rhs: Array) -> Array:
+            return weights * cells.apply(rhs @ solved @ factor)
 
         return cls(
-            lambda stack: weights * stack - pull(cells.transpose(weights * stack)),
-            pull,
-            lambda forces, _, shift: (forces - cells.transpose(weights * shift)) @ solved @ factor,
+            lambda stack: weights * stack - to_signals(cells.transpose(weights * stack)),
+            to_signals,
+            lambda rhs, _, shift: (rhs - cells.transpose(weights * shift)) @ solved @ factor,
         )
 
 
@@ -176,15 +184,21 @@ def whitened_beside_identity(matrix: Array) -> Array:
 
 
 class WithTables(NamedTuple):
-    """p in a family, and tables that a logarithmic barrier keeps positive."""
+    """A `Family`: p in an `inner` one, and tables that a logarithmic barrier keeps positive."""
 
     inner: Family
     layout: Layout
     barrier: Array
 
     @property
-    def curved(self) -> int:
-        return self.inner.curved
+    def n_curved(self) -> int:
+        return self.inner.n_curved
+
+    @property
+    def metric(self) -> Array:
+        """Random tables range twice as far as tilts of p: a good rater's cells are very uneven."""
+        inner = np.broadcast_to(self.inner.metric, self.barrier.shape[-1] - self.layout.n_cells)
+        return np.append(inner, self.layout.learned_cells / 4)
 
     def parts(self, x: Array) -> tuple[Array, Array]:
         return x[..., : -self.layout.n_cells], x[..., -self.layout.n_cells :]
@@ -210,25 +224,25 @@ class WithTables(NamedTuple):
         return join(centred, axis=-1)
 
     def solve(
-        self, x: Array, bend: Array, curvatures: Curvatures, forces: Array, damping: Array
+        self, x: Array, diagonal: Array, curvatures: Curvatures, rhs: Array, damping: Array
     ) -> Array:
-        (p, cells), (bend, own_bend) = self.parts(x), self.parts(bend)
+        (p, cells), (diagonal, own_diagonal) = self.parts(x), self.parts(diagonal)
         others = [pair for pair in curvatures if not isinstance(pair[0], Linearised)]
         ((linear, curvature),), outer = split(
             [c for c in curvatures if isinstance(c[0], Linearised)]
         )
         weights, own = self.parts(curvature.diagonal)
-        left = Eliminated.of(linear, weights, cells / (own_bend + own * cells + TINY) + TINY)
+        left = Eliminated.of(linear, weights, cells / (own_diagonal + own * cells + TINY) + TINY)
 
-        def plain(forces: Array) -> Array:
-            force, own_force = self.parts(self.centre(forces, x[:, None]))
-            pull = left.pull(own_force)
-            force = force - linear.rows.transpose(pull)
-            change = self.inner.solve(p, bend, [*others, (linear.rows, left)], force, damping)
-            flow = left.respond(own_force, pull, linear.rows.apply(change * p[:, None]))
-            return join([change, flow / cells[:, None]], axis=-1)
+        def plain(rhs: Array) -> Array:
+            reduced, own_rhs = self.parts(self.centre(rhs, x[:, None]))
+            moved = left.to_signals(own_rhs)
+            reduced = reduced - linear.rows.transpose(moved)
+            change = self.inner.solve(p, diagonal, [*others, (linear.rows, left)], reduced, damping)
+            step = left.respond(own_rhs, moved, linear.rows.apply(change * p[:, None]))
+            return join([change, step / cells[:, None]], axis=-1)
 
-        return with_outer(plain, x, outer, forces)
+        return with_outer(plain, x, outer, rhs)
 
     def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
         change, own = self.parts(change)
@@ -240,6 +254,6 @@ class WithTables(NamedTuple):
         return join([self.inner.move(change, self.parts(log_x)[0]), np.log1p(own)], axis=-1)
 
     def project(self, tilts: Array) -> Array:
-        """Leave the tables where they are, so that the states keep their meaning."""
+        """Leave calibrated tables at their frequencies, so that the states keep their meaning."""
         tilts, own = self.parts(tilts)
-        return join([self.inner.project(tilts), 0 * own], axis=-1)
+        return join([self.inner.project(tilts), self.layout.learned_cells * own], axis=-1)

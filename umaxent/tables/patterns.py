@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.gram import gram, gram_in_blocks
-from umaxent.core.operator import Operator, expand
-from umaxent.core.tables import Layout
+from umaxent.numerics.batch import Array
+from umaxent.numerics.gram import gram, gram_in_blocks
+from umaxent.numerics.operator import Operator, expand
+from umaxent.tables.family import Layout
 
 # Stands for log 0: its exponential is exactly zero, and so is its product with zero.
 LOG_ZERO = -1e4
@@ -72,8 +72,8 @@ class PatternDerivative(NamedTuple):
         """
         (n, n_cells), n_states = self.cells.shape, self.weights.shape[1]
         logs = np.zeros((n, n_cells, n_cells))
-        pull = curvature * self.weights.sum(axis=1)
-        counts = (self.weights * pull[:, None]) @ self.place
+        ratio = curvature * self.weights.sum(axis=1)
+        counts = (self.weights * ratio[:, None]) @ self.place
         np.einsum("nii->ni", logs)[...] = counts.mT.reshape(n, -1)
         for a, b in combinations(range(n_states), 2):
             lost = gram(self.place[None], curvature * self.weights[:, a] * self.weights[:, b])

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.family import LEAST_MASS, Curvatures, within_reach
-from umaxent.core.group_rows import GroupRows, by_group, flat
-from umaxent.core.linear import solve_downhill
-from umaxent.core.terms import Curvature
+from umaxent.conditional.rows import GroupRows, by_group, flat
+from umaxent.core.log_linear import LEAST_MASS, within_radius
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import Curvature, Curvatures, solve_downhill
 
 
 class Features(NamedTuple):
@@ -115,13 +114,13 @@ class Grouped:
         return self.basis.shape[1]
 
     @property
-    def curved(self) -> int:
+    def n_curved(self) -> int:
         return self.n_states * len(self.mass)
 
     @property
     def size(self) -> int:
         """How many numbers the derivative of x in θ has."""
-        return self.basis.shape[0] * self.curved
+        return self.basis.shape[0] * self.n_curved
 
     @cached_property
     def even(self) -> Array:
@@ -133,7 +132,7 @@ class Grouped:
 
     def conditional(self, x: Array) -> Array:
         """Return p(state | group), of shape (..., n_states, n_groups)."""
-        x = by_group(x[..., : self.curved], self.n_states)
+        x = by_group(x[..., : self.n_curved], self.n_states)
         # This makes a certain state's p exactly 1. An outlier would magnify any error in it.
         return x / x.sum(axis=-2, keepdims=True)
 
@@ -153,12 +152,12 @@ class Grouped:
         """Map a stack of steps in θ to changes in log x."""
         return self.centre(flat(self.basis.scores(steps)), x[:, None])
 
-    def slopes(self, forces: Array, x: Array) -> Array:
+    def slopes(self, gradients: Array, x: Array) -> Array:
         """Map a stack of gradients in x to gradients in θ."""
-        flows = self.centre(forces, x[:, None]) * x[:, None]
-        return self.basis.transpose(by_group(flows, self.n_states))
+        dx = self.centre(gradients, x[:, None]) * x[:, None]
+        return self.basis.transpose(by_group(dx, self.n_states))
 
-    def motion(self, x: Array) -> Array:
+    def jacobian(self, x: Array) -> Array:
         """Return the derivative of x in θ, of shape (n, n_weights, n_unknowns)."""
         return self.tilts(np.eye(self.basis.shape[0]), x) * x[:, None]
 
@@ -167,7 +166,7 @@ class Grouped:
         p, moves, rest = self.conditional(x), [], []
         for rows, curvature in curvatures:
             if not isinstance(curvature, Curvature):
-                jacobian = rows.apply(self.motion(x))
+                jacobian = rows.apply(self.jacobian(x))
                 rest.append(curvature.times(jacobian) @ jacobian.mT)
                 continue
             for size, vector in curvature.outer:
@@ -176,17 +175,15 @@ class Grouped:
             if isinstance(rows, GroupRows):
                 moves.append((rows, rows.slopes(p, self.mass), curvature.diagonal))
             elif curvature.diagonal.any():
-                jacobian = rows.apply(self.motion(x))
+                jacobian = rows.apply(self.jacobian(x))
                 rest.append(jacobian * curvature.diagonal[:, None] @ jacobian.mT)
         return sum(rest, self.basis.hessian(p, by_group(diagonal, self.n_states), moves))
 
     def solve(
-        self, x: Array, bend: Array, curvatures: Curvatures, forces: Array, damping: Array
+        self, x: Array, diagonal: Array, curvatures: Curvatures, rhs: Array, damping: Array
     ) -> Array:
-        diagonal = x * bend
-        if damping.any():
-            diagonal += damping[:, None] * x
-        hessian, slopes = self.hessian(x, diagonal, curvatures), self.slopes(forces, x)
+        hessian = self.hessian(x, x * (diagonal + damping[:, None]), curvatures)
+        slopes = self.slopes(rhs, x)
         return self.tilts(solve_downhill(hessian, slopes, LEAST_MASS), x)
 
     def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
@@ -195,7 +192,7 @@ class Grouped:
         floor = np.log(LEAST_MASS)
         lost = log_x < floor
         rise = (change / (floor / 2 - log_x)).max(axis=-1, keepdims=True, where=lost, initial=1)
-        return np.minimum(within_reach(change * ~lost, log_x), 1 / rise) / (1 + damping[:, None])
+        return np.minimum(within_radius(change * ~lost, log_x), 1 / rise) / (1 + damping[:, None])
 
     def move(self, change: Array, log_x: Array) -> Array:
         return change
@@ -211,7 +208,7 @@ class Grouped:
 
     def weights(self, tilts: Array) -> Array:
         """Return the θ whose tilts are nearest to a stack of them."""
-        slopes = self.slopes(tilts[..., : self.curved] * self.metric, self.even)
+        slopes = self.slopes(tilts[..., : self.n_curved] * self.metric, self.even)
         return solve_downhill(self.gram, slopes)
 
     def project(self, tilts: Array) -> Array:

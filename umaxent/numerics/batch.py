@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 # A matrix with more entries than this is shared by the runs that have it, not copied.
 LARGE = 2**8
+# Work is cut into pieces whose arrays have about this many entries, which bounds the memory.
+MAX_ENTRIES = 2**21
 
 
 def is_common(matrices: Array) -> bool:
@@ -60,3 +62,8 @@ def put(batch: T, rows: Any, source: T) -> None:
     elif isinstance(batch, tuple):
         for part, new in zip(batch, source, strict=True):  # type: ignore[call-overload]
             put(part, rows, new)
+
+
+def pieces(indices: Array, size: int) -> list[Array]:
+    """Cut `indices` into pieces of this size, or of one if it is less."""
+    return [indices[first : first + max(size, 1)] for first in range(0, len(indices), max(size, 1))]

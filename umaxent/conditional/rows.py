@@ -1,4 +1,4 @@
-"""Rows of the likelihood that each read one group's distribution. See `umaxent.core.grouped`."""
+"""Rows of the likelihood that each read one group's distribution."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, join
-from umaxent.core.calibrated import Derivative, Indirect, Recipe
-from umaxent.core.operator import Operator, expand
-from umaxent.core.tables import Linearised
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.operator import Operator, expand
+from umaxent.tables.family import Linearised
+from umaxent.tables.rows import Derivative, Indirect, Structure
 
 # An imaginary step this small gives a polynomial's derivative exactly, with no subtraction.
 STEP = 1e-30
@@ -88,46 +88,46 @@ class GroupRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CalibratedGroupRows:
-    """The same through a recipe's channels, and then the cells of the tables that all groups share.
+    """The same through fitted channels, and then the cells of the tables, which all groups share.
 
     Row r reads the row `signals[r]` of the channels, stacked, and is multiplied by `scale[r]`.
     """
 
-    recipe: Recipe
+    structure: Structure
     signals: Array
     scale: Array
     groups: Groups
 
     @property
     def shape(self) -> tuple[int, int]:
-        n_cells, n_states = self.recipe.layout.n_cells, self.recipe.channels[0].shape[-1]
+        n_cells, n_states = self.structure.layout.n_cells, self.structure.channels[0].shape[-1]
         return len(self.signals) + n_cells, n_states * self.groups.count + n_cells
 
     @property
     def cost(self) -> int:
-        return self.shape[0] * self.recipe.layout.n_cells
+        return self.shape[0] * self.structure.layout.n_cells
 
     @property
     def workspace(self) -> int:
-        return 10 * sum(self.shape) + self.cost * self.recipe.channels[0].shape[-1]
+        return 10 * sum(self.shape) + self.cost * self.structure.channels[0].shape[-1]
 
     def stacked(self, x: Array) -> Array:
         """Return the channels, one under another, for the cells that end each x."""
-        parts: list[Any] = self.recipe.layout.tables(x)
-        for known in self.recipe.parts[len(parts) :]:
+        parts: list[Any] = self.structure.layout.tables(x)
+        for known in self.structure.parts[len(parts) :]:
             parts.append(np.broadcast_to(expand(known.matrix), (len(x), *known.shape)))
-        return join(self.recipe.matrices(parts), axis=1)
+        return join(self.structure.matrices(parts), axis=1)
 
     def entries(self, x: Array) -> Array:
         return self.stacked(x).mT.take(self.signals, axis=-1) * self.scale
 
     def apply(self, x: Array) -> Array:
         signals = GroupRows(self.entries(x), self.groups).apply(x)
-        return join([signals, x[:, -self.recipe.layout.n_cells :]], axis=-1)
+        return join([signals, x[:, -self.structure.layout.n_cells :]], axis=-1)
 
     def at(self, x: Array) -> Linearised:
         """Return the derivative at x."""
-        layout = self.recipe.layout
+        layout = self.structure.layout
         n_cells = layout.n_cells
         moved = x[:, None, -n_cells:] + 1j * STEP * np.eye(n_cells)
         entries = self.entries(moved.reshape(-1, n_cells)).imag / STEP

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.linear import TINY
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import TINY
 
 # A block has about this many entries, but enough rows for BLAS to run at full speed.
 BLOCK_ENTRIES, BLOCK_ROWS = 2**16, 512
@@ -20,6 +20,11 @@ RANK = np.finfo(float).eps
 # With fewer columns, the product takes no longer than reading the matrix. With fewer rows for each
 # column, finding the rank takes longer than it saves.
 LEAST_COLUMNS, LEAST_ROWS = 32, 20
+
+
+def blocks(n_rows: int, width: int) -> list[slice]:
+    size = max(BLOCK_ENTRIES // max(width, 1), BLOCK_ROWS)
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
 def gram(matrix: Array, weights: Array) -> Array:
@@ -32,10 +37,8 @@ def gram(matrix: Array, weights: Array) -> Array:
 
 def gram_in_blocks(block: Callable[[slice, Array], Array], weights: Array, width: int) -> Array:
     """Return the same, where `block(rows, roots)` gives those rows times `roots`, transposed."""
-    size, roots = max(BLOCK_ENTRIES // max(width, 1), BLOCK_ROWS), np.sqrt(weights)
-    total = np.zeros((len(weights), width, width))
-    for start in range(0, weights.shape[-1], size):
-        rows = slice(start, start + size)
+    roots, total = np.sqrt(weights), np.zeros((len(weights), width, width))
+    for rows in blocks(weights.shape[-1], width):
         scaled = block(rows, roots[:, rows])
         total += scaled @ scaled.mT
     return total
@@ -62,14 +65,3 @@ class LowRank:
         if 2 * len(axes) > len(sizes):
             return None
         return ((axes / norms) @ self.matrix.T).T, axes * norms
-
-
-def spanning(matrices: Array, rows: Array, columns: Array) -> Array:
-    """Mark, for each matrix, as few of its marked `rows` as span them all on these `columns`."""
-    from scipy.linalg import qr
-
-    kept = np.zeros_like(rows)
-    for matrix, own, states, marks in zip(matrices, rows, columns, kept, strict=True):
-        pivots = qr(matrix[np.ix_(own, states)].T, overwrite_a=True, mode="r", pivoting=True)[1]
-        marks[np.flatnonzero(own)[pivots[: states.sum()]]] = True
-    return kept

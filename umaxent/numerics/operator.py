@@ -1,4 +1,8 @@
-"""A matrix as the solvers see it, whether it is dense, sparse or only a function."""
+"""A matrix as the solvers see it, whether it is dense, sparse or only a function.
+
+Once users' input has been read, only this module asks which of those a matrix is. Other code calls
+the methods of `Operator`, and compares their costs.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -6,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array, is_common, join
-from umaxent.core.gram import LowRank, gram
+from umaxent.numerics.batch import Array, is_common, join
+from umaxent.numerics.gram import LowRank, blocks, gram
 
 # The most entries that will be built from an operator or by a builder: 1 GB.
 MAX_EXPANDED = 2**27
@@ -15,6 +19,8 @@ MAX_EXPANDED = 2**27
 FUNCTION_COST = 32
 # A sparse matrix costs as much as a dense one with so many entries, and so many for each it holds.
 OVERHEAD, SPARSE_COST = 1e5, 20
+# Each entry that an SVD reads costs about as much as so many operations.
+READING = 400
 
 
 def is_dense(matrix: Any) -> bool:
@@ -51,6 +57,11 @@ class Operator(NamedTuple):
 
     matrix: Any
     low_rank: LowRank | None = None  # of a tall array that all the problems share
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Operator":
+        """Return a batch of one matrix, of any form."""
+        return cls(matrix[None] if is_dense(matrix) else matrix)
 
     @classmethod
     def identity(cls, n: int, size: int) -> "Operator":
@@ -92,6 +103,11 @@ class Operator(NamedTuple):
         return is_dense(self.matrix)
 
     @property
+    def is_compressed(self) -> bool:
+        """Whether the matrix costs less to apply than its entries would."""
+        return self.cost < prod(self.shape)
+
+    @property
     def is_shared(self) -> bool:
         """Whether one matrix serves the whole batch."""
         return self.matrix.ndim == 2 or is_common(self.matrix)
@@ -109,6 +125,16 @@ class Operator(NamedTuple):
         return getattr(self.matrix, "nnz", FUNCTION_COST * sum(self.shape))
 
     @property
+    def svd_cost(self) -> float:
+        """About how many operations an SVD takes; infinite if the entries are not at hand."""
+        return (min(self.shape) + READING) * prod(self.shape) if self.is_dense else np.inf
+
+    @property
+    def sparse_gram_cost(self) -> float:
+        """The multiplications in matrixᵀ · matrix as a sparse product; infinite if it is none."""
+        return (np.diff(self.matrix.indptr) ** 2.0).sum() if is_sparse(self.matrix) else np.inf
+
+    @property
     def workspace(self) -> int:
         """How many numbers a step builds for one problem, beside the matrix itself."""
         return 10 * sum(self.shape)
@@ -116,10 +142,6 @@ class Operator(NamedTuple):
     def dense(self) -> Array:
         """Return the entries, of shape (n or 1, n_rows, n_columns)."""
         return self.matrix if self.is_dense else expand(self.matrix)[None]
-
-    def sparse(self) -> Any:
-        """Return the shared sparse matrix, or None if there is none."""
-        return self.matrix if is_sparse(self.matrix) else None
 
     def at(self, x: Array) -> "Operator":
         """Return the derivative at x, which for a linear map is the map."""
@@ -155,27 +177,41 @@ class Operator(NamedTuple):
         scale = np.broadcast_to(scale[0], index.shape)
         if is_sparse(matrix):
             return Operator(matrix.tocsr()[index].multiply(scale[:, None]).tocsr())
-        from umaxent.core.kronecker import Selected
+        from umaxent.numerics.kronecker import Selected
 
         return Operator(Selected(matrix, index, scale))
 
     @property
-    def is_readable(self) -> bool:
-        """Whether this is a function whose entries can be computed for a few `columns`."""
-        return getattr(self.matrix, "readable", False)
+    def has_columns(self) -> bool:
+        """Whether a few `columns` can be had as an array: of an array, or of a product of them."""
+        return self.is_dense or getattr(self.matrix, "readable", False)
 
     def columns(self, index: Array) -> "Operator":
-        """Return these columns of a map that is dense, or `is_readable`."""
         return Operator(
             self.matrix[..., index] if self.is_dense else self.matrix.entries(index)[None]
         )
+
+    def spanning(self, rows: Array, columns: Array) -> Array:
+        """Mark, for each problem, as few of the marked `rows` as span them all on these `columns`.
+
+        A matrix that is not an array keeps them all.
+        """
+        if not self.is_dense:
+            return rows
+        from scipy.linalg import qr
+
+        kept = np.zeros_like(rows)
+        for matrix, own, states, marks in zip(self.matrix, rows, columns, kept, strict=True):
+            pivots = qr(matrix[np.ix_(own, states)].T, overwrite_a=True, mode="r", pivoting=True)[1]
+            marks[np.flatnonzero(own)[pivots[: states.sum()]]] = True
+        return kept
 
     def gram_diagonal(self, weights: Array) -> Array | None:
         """Return the diagonal of matrixᵀ · diag(weights) · matrix, if the entries are known."""
         matrix = self.matrix
         if self.is_dense:
             return weights @ self.single**2 if self.is_shared else np.vecmat(weights, matrix**2)
-        if is_sparse(matrix) or self.is_readable:
+        if is_sparse(matrix) or self.has_columns:
             return Operator(matrix.power(2)).transpose(weights)
         return None
 
@@ -186,11 +222,28 @@ class Operator(NamedTuple):
             return right.T @ gram(left[None], weights) @ right
         return gram(self.dense(), weights)
 
+    def scatter(self, mean: Array, mass: Array) -> Array:
+        """Return Σ mass · outer(f − mean, f − mean) over the columns f of one matrix."""
+        matrix = self.single
+        if is_sparse(matrix):
+            skew = np.outer(matrix @ mass - mass.sum() * mean / 2, mean)
+            return (matrix.multiply(mass) @ matrix.T).toarray() - skew - skew.T
+        total = np.zeros((len(mean), len(mean)))
+        for columns in blocks(len(mass), len(mean)):
+            block = matrix[:, columns] - mean[:, None]
+            total += (block * mass[columns]) @ block.T
+        return total
+
     def row_sizes(self) -> Array:
         """Return each row's largest entry, or its sum if the matrix is not dense."""
         if not self.is_dense:
             return self.apply(np.ones((1, self.shape[1])))
         return (self.matrix[:1] if self.matrix.strides[0] == 0 else self.matrix).max(axis=-1)
+
+    def row_ranges(self) -> tuple[Array, Array]:
+        """Return each row's least and greatest entry, for an array or a sparse matrix."""
+        low, high = self.matrix.min(axis=-1), self.matrix.max(axis=-1)
+        return (low, high) if self.is_dense else (low.toarray().ravel(), high.toarray().ravel())
 
     def less_outer(self, left: Array, right: Array) -> "Operator":
         """Return matrix − outer(left, right)."""

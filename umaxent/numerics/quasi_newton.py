@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.linear import ROUNDING
-from umaxent.core.progress import tick
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING
+from umaxent.numerics.progress import tick
 
 Preconditioner = Callable[[Array], Array]
 

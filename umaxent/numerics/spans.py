@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
-from umaxent.core.family import Basis, centre, even_on
-from umaxent.core.linear import ROUNDING
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING, centre, even_on
 
 # A combination of features, each scaled to a range of 1, that is smaller than this is rounding.
 FEATURE_RANK = 1e-11
@@ -60,14 +59,6 @@ def unit_range(features: Array, support: Array) -> tuple[Array, Array]:
     return (features - low) / scale, scale[..., 0]
 
 
-def basis_of(features: Array, support: Array) -> Basis:
-    """Return an orthogonal basis of `features`, of shape (n, n_features, n_states)."""
-    span = span_of(unit_range(features, support)[0], support)
-    return Basis(
-        span.leading(FEATURE_RANK) * np.sqrt(support.shape[-1]), span.sizes <= FEATURE_RANK
-    )
-
-
 def feature_weights(features: Array, support: Array, tilts: Array) -> Array:
     """Return the weights of least norm that give `tilts` (n, m, n_states), up to a constant."""
     scaled, scale = unit_range(features, support)
@@ -98,7 +89,7 @@ def well_scaled(span: Span, tolerance: float = np.inf) -> tuple[Array, Array]:
     return rows * scale[..., None], within
 
 
-class Twins(NamedTuple):
+class EqualStates(NamedTuple):
     """Groups of states with equal features. Within one, the family follows the prior."""
 
     group: Array  # (n, n_states): numbered through the whole batch
@@ -106,7 +97,7 @@ class Twins(NamedTuple):
     n_groups: Array  # (n,): the groups that the prior allows
 
     @classmethod
-    def of(cls, features: Array, prior: Array) -> "Twins":
+    def of(cls, features: Array, prior: Array) -> "EqualStates":
         n, n_states = prior.shape
         problem = np.arange(n)[:, None]
         order = np.lexsort(features.swapaxes(0, 1))
@@ -120,6 +111,6 @@ class Twins(NamedTuple):
         return cls(group, prior / np.where(mass > 0, mass, 1)[group], count)
 
     def average(self, rows: Array) -> Array:
-        """Average within groups: the family gives the same signals, and twins look alike."""
+        """Average within groups: the family gives the same signals, and equal states look alike."""
         slots = self.group[:, None] * rows.shape[1] + np.arange(rows.shape[1])[:, None]
         return np.bincount(slots.ravel(), (rows * self.share[:, None]).ravel())[slots]

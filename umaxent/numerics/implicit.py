@@ -1,33 +1,35 @@
 """A basis for features that are too large to copy, or that are sparse. It is never written out."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core import quasi_newton
-from umaxent.core.batch import Array
-from umaxent.core.family import Curvatures, centre
-from umaxent.core.linear import FORCING, SINGULAR, conjugate_gradients, principal_axes, whitener
-from umaxent.core.operator import Operator, expand, is_dense
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import (
+    FORCING,
+    SINGULAR,
+    Curvatures,
+    centre,
+    conjugate_gradients,
+    principal_axes,
+    solve_downhill,
+    whitener,
+)
+from umaxent.numerics.operator import Operator, expand
 
-# Dense features are copied this many entries at a time, which fits the processor's cache.
-BLOCK = 2**17
 # The preconditioner is the covariance on a sample of this many states for each feature.
 SAMPLE = 100
-# With up to this many times more states, the true covariance costs less than the steps it saves.
-WHOLE = 20
 # Conjugate gradients are not tried if forming the Hessian costs less than this many of their steps.
 FEW_STEPS = 5
 
 
 @dataclass(frozen=True)
-class Wide:
+class ImplicitBasis:
     """The tilts spanned by `features`, of shape (n_features, n_states), shared by all starts."""
 
     features: Any
-    unused = False
 
     @property
     def n_states(self) -> int:
@@ -42,34 +44,24 @@ class Wide:
         """The entries, zeros too: a step's work grows with the rank, however sparse they are."""
         return self.features.shape[0] * self.n_states
 
-    def covariance(self, mean: Array, mass: Array) -> Array:
-        """Return Σ mass · outer(f − mean, f − mean) over the columns f of the features."""
-        features = self.features
-        if not is_dense(features):
-            skew = np.outer(features @ mass - mass.sum() * mean / 2, mean)
-            return (features.multiply(mass) @ features.T).toarray() - skew - skew.T
-        total, width = np.zeros((len(mean), len(mean))), max(BLOCK // len(mean), 256)
-        for start in range(0, len(mass), width):
-            block = features[:, start : start + width] - mean[:, None]
-            total += (block * mass[start : start + width]) @ block.T
-        return total
-
     def rough_covariance(self, p: Array) -> Array:
         """Estimate the features' covariance under p, from a sample if there are many states."""
         size = SAMPLE * self.features.shape[0]
-        sample, mass = (self, p) if len(p) <= WHOLE * size else self.sampled(p, size)
+        sample, mass = (self, p) if len(p) <= size else self.sampled(p, size)
         mean = sample.features @ mass
         # A constant feature's variance is rounding, which must not be inverted.
-        return sample.covariance(mean, mass) + np.diag(SINGULAR * mean**2)
+        return Operator(sample.features).scatter(mean, mass) + np.diag(SINGULAR * mean**2)
 
-    def sampled(self, p: Array, size: int) -> tuple["Wide", Array]:
+    def sampled(self, p: Array, size: int) -> tuple["ImplicitBasis", Array]:
         """Return the family on a systematic sample of the states, and the mass of each."""
         # Golden-ratio spacing does not fall in step with a grid or a table.
         places = np.sort(np.arange(1, size + 1) * (5**0.5 - 1) / 2 % 1)
         totals = p.cumsum()
         drawn = np.searchsorted(totals, places * totals[-1])
         # A little of the even distribution keeps rare features in the sample.
-        sample = Wide(self.features[:, np.concatenate([drawn, (places[::4] * len(p)).astype(int)])])
+        sample = ImplicitBasis(
+            self.features[:, np.concatenate([drawn, (places[::4] * len(p)).astype(int)])]
+        )
         mass = np.where(np.arange(sample.features.shape[1]) < size, 1, 0.01)
         return sample, mass / mass.sum()
 
@@ -79,7 +71,7 @@ class Wide:
         n_states = self.features.shape[1]
         even = np.full(n_states, 1 / n_states)
         mean = self.features @ even
-        return mean, self.covariance(mean, even)
+        return mean, Operator(self.features).scatter(mean, even)
 
     @cached_property
     def axes(self) -> Array:
@@ -94,8 +86,8 @@ class Wide:
         """Whether the covariance, which squares the condition number, loses no direction."""
         return bool(principal_axes(self.moments[1])[0][0] > np.sqrt(SINGULAR))
 
-    def chart(self, p: Array, whitened: bool = False) -> "Axes":
-        return Axes(self, p)
+    def at(self, p: Array, whitened: bool = False) -> "ImplicitTangent":
+        return ImplicitTangent(self, p)
 
     def project(self, tilts: Array) -> Array:
         tilts = Operator(self.features.T).apply(self.weights(tilts))
@@ -111,22 +103,22 @@ class Wide:
         return weights @ visible @ visible.T
 
 
-class Axes(NamedTuple):
-    """The chart whose coordinates are the weights of a wide basis's `axes`."""
+class ImplicitTangent(NamedTuple):
+    """See `umaxent.core.log_linear.Tangent`. Here θ is the weights of the basis's `axes`."""
 
-    basis: Wide
+    basis: ImplicitBasis
     p: Array
 
-    def slopes(self, forces: Array) -> Array:
-        flows = centre(forces, self.p[:, None]) * self.p[:, None]
-        return Operator(self.basis.features).apply(flows) @ self.basis.axes
+    def slopes(self, gradients: Array) -> Array:
+        dp = centre(gradients, self.p[:, None]) * self.p[:, None]
+        return Operator(self.basis.features).apply(dp) @ self.basis.axes
 
     def hessian(self, diagonal: Array, curvatures: Curvatures) -> Array:
-        basis, p = self.basis, self.p
-        means = Operator(basis.features).apply(p)
+        basis, p, features = self.basis, self.p, Operator(self.basis.features)
+        means = features.apply(p)
         hessian = np.zeros((*means.shape, means.shape[1]))
         if diagonal.any():
-            hessian += [basis.covariance(*pair) for pair in zip(means, diagonal, strict=True)]
+            hessian += [features.scatter(*pair) for pair in zip(means, diagonal, strict=True)]
         for rows, curvature in curvatures:
             columns = [
                 rows.apply((expand(basis.features[k : k + 1]) - mean[:, None]) * p)
@@ -135,6 +127,10 @@ class Axes(NamedTuple):
             jacobian = np.stack(columns, axis=1)
             hessian += curvature.times(jacobian) @ jacobian.mT
         return basis.axes.T @ hessian @ basis.axes
+
+    def solve(self, diagonal: Array, curvatures: Curvatures, slopes: Array) -> Array:
+        steps, converged = self.iterated(diagonal, curvatures, slopes)
+        return steps if converged else solve_downhill(self.hessian(diagonal, curvatures), slopes)
 
     def iterated(
         self, diagonal: Array, curvatures: Curvatures, slopes: Array
@@ -148,11 +144,11 @@ class Axes(NamedTuple):
 
         def multiply(steps: Array) -> Array:
             tilts = self.tilts(steps)
-            flows = p * tilts
-            forces = sum(r.transpose(c.times(r.apply(flows))) for r, c in curvatures)
-            pulls = diagonal[:, None] * tilts + p * forces
-            pulls -= p * pulls.sum(axis=-1, keepdims=True)
-            return Operator(basis.features).apply(pulls) @ axes
+            dp = p * tilts
+            gradients = sum(r.transpose(c.times(r.apply(dp))) for r, c in curvatures)
+            images = diagonal[:, None] * tilts + p * gradients
+            images -= p * images.sum(axis=-1, keepdims=True)
+            return Operator(basis.features).apply(images) @ axes
 
         return conjugate_gradients(
             multiply, lambda r: (r, r @ scaling), slopes, 1.0, FORCING, max_steps
@@ -161,11 +157,3 @@ class Axes(NamedTuple):
     def tilts(self, steps: Array) -> Array:
         tilts = Operator(self.basis.features.T).apply(steps @ self.basis.axes.T)
         return centre(tilts, self.p[:, None])
-
-
-def inverse(hessian: Array) -> quasi_newton.Preconditioner:
-    """Return a map near the inverse of a Hessian that may be singular."""
-    diagonal = np.diag(hessian)
-    # A feature that a sample missed, or that is redundant in it, must still be able to move.
-    spare = 1e-6 * np.where(diagonal > 0, diagonal, 1e3 * diagonal.max(initial=1e-3))
-    return partial(np.matmul, np.linalg.inv(hessian + np.diag(spare)))

@@ -1,10 +1,11 @@
 """Linear algebra on batches of systems that may be singular or indefinite."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from umaxent.core.batch import Array
+from umaxent.numerics.batch import Array
 
 # A covariance squares the condition number. At unit diagonal, less than this is rounding.
 SINGULAR = 1e-13
@@ -13,6 +14,43 @@ ROUNDING = 1e-14
 TINY = 1e-300
 # An iterative solve of Newton's system stops at this part of its first residual.
 FORCING = 0.01
+
+
+class Curvature(NamedTuple):
+    """A Hessian in some signals: diag(diagonal) + Σ size · outer(v, v), for each (size, v)."""
+
+    diagonal: Array
+    outer: tuple[tuple[Array, Array], ...] = ()
+
+    def times(self, stack: Array) -> Array:
+        """Multiply each vector of `stack`, of shape (n, k, n_rows)."""
+        product = stack * self.diagonal[:, None]
+        for size, vector in self.outer:
+            product += (np.matvec(stack, vector) * size)[..., None] * vector[:, None]
+        return product
+
+    def scaled(self, factor: Array) -> "Curvature":
+        outer = tuple([(factor * size, vector) for size, vector in self.outer])
+        return Curvature(factor * self.diagonal, outer)
+
+
+# The Hessian Σ rowsᵀ · curvature · rows, as pairs of rows and their `Curvature`.
+Curvatures = Sequence[tuple[Any, Any]]
+
+
+def centre(values: Array, p: Array) -> Array:
+    """Subtract the mean under p, along the last axis."""
+    return values - np.vecdot(values, p)[..., None]
+
+
+def centre_rows(rows: Array, p: Array) -> Array:
+    """Subtract from each of `rows`, of shape (n, k, n_states), its mean under p."""
+    return rows - np.matvec(rows, p)[..., None]
+
+
+def even_on(support: Array) -> Array:
+    """Return the uniform distribution on the states where `support` is true."""
+    return support / np.maximum(np.add.reduce(support, axis=-1, keepdims=True), 1)
 
 
 def solve_linear(matrix: Array, right: Array) -> Array:
@@ -39,6 +77,16 @@ def solve_downhill(hessian: Array, slopes: Array, least: float = TINY) -> Array:
     sizes, axes = np.linalg.eigh(np.where(np.isfinite(hessian), hessian, 0))
     sizes = np.abs(sizes) + 1e-15 * np.abs(sizes[..., -1:]) + least
     return (slopes @ axes / sizes[..., None, :]) @ axes.mT
+
+
+def solve_symmetric(hessian: Array, slopes: Array, doubtful: Array) -> Array:
+    """Do the same, faster, where only the `doubtful` Hessians can be indefinite."""
+    steps, rows = solve_linear(hessian, slopes.mT).mT, doubtful.nonzero()[0]
+    if len(rows) > hessian.shape[-1]:  # Then to test them costs less than to decompose them.
+        rows = rows[~is_definite(hessian[rows])]
+    if len(rows):
+        steps[rows] = solve_downhill(hessian[rows], slopes[rows])
+    return steps
 
 
 def is_definite(matrices: Array) -> Array:

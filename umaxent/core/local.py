@@ -1,0 +1,50 @@
+"""Local solves from many starts at once."""
+
+import numpy as np
+
+from umaxent.core.columns import by_columns, has_sparse_optima
+from umaxent.core.newton import minimise
+from umaxent.core.optima import SAME_POINT, Optima
+from umaxent.core.optimiser import Point, Problem
+from umaxent.numerics.batch import MAX_ENTRIES, Array, join, n_entries, pieces, put, take
+
+# Most runs end within the first number of steps. Those that may still be best get the second.
+STEPS = (20, 150)
+
+
+def descend(
+    problem: Problem,
+    owner: Array,
+    tilts: Array,
+    rho: Array | float,
+    mu: Array | float,
+    group: Array | None = None,
+) -> Optima:
+    """Solve problem `owner[i]` from `tilts[i]`, with that first ρ and μ. Return each run's end.
+
+    A slow run goes on only if it may still be the best of its `group`: by default, of its owner.
+    """
+    (n, size), ends = problem.log_prior.shape, []
+    rho, mu = np.full(len(owner), rho), np.full(len(owner), mu)
+    group, sparse = owner if group is None else group, has_sparse_optima(problem)
+    entries = n_entries(problem) // n + sum(term.rows.workspace for term in problem.terms)
+    entries += 0 if problem.family.n_curved else size * size
+    for runs in pieces(np.arange(len(owner)), 1 if sparse else MAX_ENTRIES // entries):
+        part, start = take(problem, owner[runs]), (tilts[runs], rho[runs], mu[runs])
+        with np.errstate(all="ignore"):
+            found = by_columns(part, *start) if sparse else None
+            ends.append(found or Optima.at(part, *run(part, part.start(*start), group[runs])))
+    return join(ends)
+
+
+def run(problem: Problem, start: Point, group: Array) -> tuple[Point, Array]:
+    """Give every run a few steps, and more to those that may still be the best of their `group`."""
+    point, converged = minimise(problem, start, max_steps=STEPS[0])
+    if not converged.all():
+        best = np.full(group.max() + 1, np.inf)
+        solved = converged & (problem.violation(point) <= 1)
+        np.minimum.at(best, group[solved], point.value[solved])
+        if len(rows := np.flatnonzero(~converged & (point.value < best[group] - SAME_POINT**2))):
+            slow = take((problem._replace(second_order=True), point), rows)
+            put((point, converged), rows, minimise(*slow, max_steps=STEPS[1]))
+    return point, converged

@@ -1,0 +1,143 @@
+"""The log-linear family, p ∝ prior · exp(weights @ features).
+
+The features are replaced by an orthogonal basis, so that their scales do not matter. With F its
+rows centred under p, a step θ in the weights is the change δ = Fᵀ θ. So Newton's system (see
+`umaxent.core.family`) is
+
+    (F diag(p ∘ diagonal) Fᵀ + J Q Jᵀ) θ = J rhs,    where J = F diag(p) is the derivative of p.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from umaxent.core.family import IMPROBABLE, normalise
+from umaxent.numerics.batch import Array
+from umaxent.numerics.linear import ROUNDING, Curvatures, centre, centre_rows, solve_symmetric
+from umaxent.numerics.spans import FEATURE_RANK, span_of, unit_range
+
+# The trust region: one step may change log p by RADIUS − RADIUS_PER_NAT · log p. Longer steps
+# overshoot to where the gradient vanishes; but very improbable states must be able to move far.
+RADIUS, RADIUS_PER_NAT = 1.3, 0.3
+# Curvature counts each state as having at least this mass, so that steps stay finite at p = 0.
+LEAST_MASS = ROUNDING / 10
+
+
+def within_radius(change: Array, log_p: Array) -> Array:
+    """Return the fraction, of shape (n, 1), of a change in log p that one step may take."""
+    ratio = np.abs(change) / (RADIUS - RADIUS_PER_NAT * log_p)
+    return 1 / np.maximum.reduce(ratio, axis=-1, keepdims=True, initial=1.0)
+
+
+def whiten(centred: Array, p: Array) -> Array:
+    """Recombine centred rows so that their covariance under p is the identity, where it can be."""
+    covariance = (centred * (p + LEAST_MASS)[:, None]) @ centred.mT
+    variance = np.einsum("nii->ni", covariance)
+    variance += ROUNDING * variance + (variance == 0)
+    return np.linalg.inv(np.linalg.cholesky(covariance)) @ centred
+
+
+class Basis(NamedTuple):
+    """Features as `rows` (n, k, n_states) that are orthogonal with mean square 1, or `unused`."""
+
+    rows: Array
+    unused: Array  # (n, k): true for the rows of zeros that pad a problem of lower rank
+
+    @classmethod
+    def of(cls, features: Array, support: Array) -> "Basis":
+        span = span_of(unit_range(features, support)[0], support)
+        rows = span.leading(FEATURE_RANK) * np.sqrt(support.shape[-1])
+        return cls(rows, span.sizes <= FEATURE_RANK)
+
+    @property
+    def n_states(self) -> int:
+        return self.rows.shape[-1]
+
+    @property
+    def rank(self) -> Array:
+        return (~self.unused).sum(axis=-1)
+
+    def at(self, p: Array, whitened: bool = False) -> "Tangent":
+        centred = centre_rows(self.rows, p)
+        if whitened and len(rows := (p < IMPROBABLE / p.shape[-1]).any(axis=-1).nonzero()[0]):
+            centred[rows] = whiten(centred[rows], p[rows])
+        return Tangent(centred, centred * p[:, None], self.unused)
+
+    def project(self, tilts: Array) -> Array:
+        return tilts @ self.rows.mT @ self.rows / self.n_states
+
+
+class Tangent(NamedTuple):
+    """The family's tangent space at p."""
+
+    centred: Array  # F
+    jacobian: Array  # J
+    unused: Array
+
+    def slopes(self, gradients: Array) -> Array:
+        """Map a stack of gradients in p to gradients in θ."""
+        return gradients @ self.jacobian.mT
+
+    def hessian(self, diagonal: Array, curvatures: Curvatures) -> Array:
+        """Return the Hessian that has this diagonal part in the tilt, and these terms."""
+        hessian = (self.centred * diagonal[:, None]) @ self.centred.mT
+        for rows, curvature in curvatures:
+            jacobian = rows.apply(self.jacobian)
+            hessian += curvature.times(jacobian) @ jacobian.mT
+        return hessian
+
+    def solve(self, diagonal: Array, curvatures: Curvatures, slopes: Array) -> Array:
+        hessian = self.hessian(diagonal, curvatures)
+        if np.count_nonzero(self.unused):
+            np.einsum("nii->ni", hessian)[...] += self.unused
+        # The terms are convex, so only a negative diagonal can make the Hessian indefinite.
+        return solve_symmetric(hessian, slopes, np.logical_or.reduce(diagonal < 0, axis=-1))
+
+    def tilts(self, steps: Array) -> Array:
+        """Map a stack of steps in θ to changes in log p."""
+        return steps @ self.centred
+
+
+class LogLinear(NamedTuple):
+    """A `Family`: the tilts spanned by a `Basis`, or by an `ImplicitBasis` of large features."""
+
+    basis: Any
+
+    @property
+    def n_curved(self) -> int:
+        return self.basis.n_states
+
+    @property
+    def barrier(self) -> None:
+        return None
+
+    @property
+    def metric(self) -> float:
+        return 1.0
+
+    def without_barrier(self) -> "LogLinear":
+        return self
+
+    def normalise(self, log_prior: Array, tilt: Array) -> tuple[Array, Array]:
+        return normalise(log_prior, tilt)
+
+    def centre(self, values: Array, x: Array) -> Array:
+        return centre(values, x)
+
+    def solve(
+        self, x: Array, diagonal: Array, curvatures: Curvatures, rhs: Array, damping: Array
+    ) -> Array:
+        weighted = x * diagonal + LEAST_MASS * np.abs(diagonal)
+        if np.count_nonzero(damping):
+            weighted += damping[:, None] * x
+        tangent = self.basis.at(x, whitened=True)
+        return tangent.tilts(tangent.solve(weighted, curvatures, tangent.slopes(rhs)))
+
+    def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
+        return within_radius(change, log_x)
+
+    def move(self, change: Array, log_x: Array) -> Array:
+        return change
+
+    def project(self, tilts: Array) -> Array:
+        return self.basis.project(tilts)

@@ -1,0 +1,76 @@
+"""Starting points for local solves: the prior, random tilts, and the best of many random tilts."""
+
+import numpy as np
+
+from umaxent.core.optimiser import Problem
+from umaxent.core.terms import Bound
+from umaxent.numerics.batch import Array, n_entries
+
+# The range of root mean square tilts over which points are screened.
+FAR = (0.5, 30.0)
+# A round has only as many starts as take this many multiplications a step: about a second's work.
+MAX_WORK = 2**27
+
+
+def central(problem: Problem) -> Array:
+    """Return the tilt of the prior, or of the barrier's centre where there is a barrier."""
+    if (shares := problem.family.barrier) is None:
+        return np.zeros_like(problem.log_prior)
+    return np.log(np.where(shares > 0, shares, 1)) - np.where(shares > 0, problem.log_prior, 0)
+
+
+def opposite_pairs(rng: "np.random.Generator", count: int, size: int) -> Array:
+    """Return random vectors in opposite pairs, which cover the directions more evenly."""
+    noise = rng.standard_normal(((count + 1) // 2, size)).repeat(2, axis=0)[:count]
+    noise[::2] *= -1
+    return noise
+
+
+def random_tilts(problem: Problem, noise: Array, spread: Array) -> Array:
+    """Return tilts of each family, (n, k, size), along `noise` and of root mean square `spread`."""
+    family, n = problem.family, len(problem.log_prior)
+    tilts = family.project(np.broadcast_to(noise, (n, *noise.shape)))
+    sizes = np.sqrt(np.vecdot(tilts * family.metric, tilts) / tilts.shape[-1])
+    tilts = tilts * (spread / np.where(sizes > 0, sizes, np.inf))[..., None]
+    return tilts + central(problem)[:, None]
+
+
+def toward_uniform(problem: Problem, count: int) -> Array:
+    """Return tilts that move every other pair of starts to the most uniform member, or past it.
+
+    In a curved family, a state whose prior is tiny has no gradient by which to rise.
+    """
+    log_prior = problem.log_prior * (
+        np.arange(problem.log_prior.shape[-1]) < problem.family.n_curved
+    )
+    tilt = problem.family.project(np.where(log_prior > -np.inf, -log_prior, 0)[:, None])
+    return tilt * np.resize([0, 0, 1, 1, 0, 0, 2, 3], count)[:, None]
+
+
+def screen(problem: Problem, tilts: Array) -> tuple[Array, Array]:
+    """Return x at each of `tilts` (n, k, size), and the sum of the terms there when ρ is 1.
+
+    The divergence and any `Bound` are left out, and tables enter to first order. This costs about a
+    hundredth of a Newton step for each point.
+    """
+    first, _, _, signals = problem.evaluate(np.zeros_like(problem.log_prior))
+    x = problem.family.normalise(problem.log_prior[:, None], tilts)[0]
+    merit, ones = np.zeros(tilts.shape[1::-1]), np.ones(len(x))
+    with np.errstate(all="ignore"):
+        for term, q in zip(problem.terms, signals, strict=True):
+            moved = q + term.rows.at(first).apply(x - first[:, None]).swapaxes(0, 1)
+            if not isinstance(term, Bound):
+                merit += term.value(moved, ones, term.first(q)[0])
+    return x, np.fmin(merit.T, np.inf)
+
+
+def point_size(problem: Problem) -> int:
+    """Return how many numbers it takes to evaluate one point."""
+    return problem.log_prior.shape[-1] + sum(term.rows.shape[0] for term in problem.terms)
+
+
+def max_starts(problem: Problem) -> int:
+    """Return how many starts take `MAX_WORK` multiplications for one Newton step each."""
+    (n, size), cost = problem.log_prior.shape, sum(term.rows.cost for term in problem.terms)
+    n_weights = max(n_entries(problem.family) // max(n * size, 1), 1)
+    return MAX_WORK // (n_weights * cost + 100 * (n_weights + 1) * size)
