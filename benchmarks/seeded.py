@@ -182,19 +182,23 @@ def large(rng, count):
     flips = [[[1 - a, b], [a, 1 - b]] for a, b in rng.uniform(0.02, 0.08, (16, 2))]
     peaks = np.eye(1, 2**16)[0] / 2 + np.eye(1, 2**16)[0, ::-1] / 2
     qubits = flips, "product", rng.multinomial(4000, um.channels.product(*flips) @ peaks)
-    blur, wide = um.channels.blur(2000, 2).matrix, sizes.banded(300, 60_000)
+    spins = 2.0 * (np.arange(2**16) >> np.arange(16)[:, None] & 1) - 1
+    spins = np.vstack([spins, spins[1:] * spins[:-1]])
+    truth = softmax(rng.normal(0, 0.4, len(spins)) @ spins)
+    chain = flips, "product", rng.multinomial(10**5, um.channels.product(*flips) @ truth)
+    blur = um.channels.blur(1000, 2).matrix
     for options in ({"method": "ml"}, {"method": "auto"}):
         yield "large, qubits", {"seen": [qubits]} | options
         yield "large, dense", {"seen": [sampled(sizes.dense(400, 400))]} | options
         yield "large, sparse", {"seen": [sampled(blur)]} | options
-        yield "large, a margin", {"seen": [sampled(blur), known(sizes.dense(5, 2000))]} | options
-        features = sizes.powers(24, 60_000)
-        yield "large, features", {"seen": [sampled(wide)], "features": features} | options
+        yield "large, a margin", {"seen": [sampled(blur), known(sizes.dense(5, 1000))]} | options
+        yield "large, features", {"seen": [chain], "features": spins} | options
     yield "large, exact", {"seen": [known(sizes.banded(1000, 10**5))]}
     yield "large, exact", {"seen": [known(blur)]}
     rows = mixture(rng, 30_000, 100, "scales")
     yield "large, units", {"seen": [(rows, "units", None)]}
-    yield "large, tied units", {"seen": [(rows[:, ::4].repeat(2, axis=1), "units", None)]}
+    seen = [(rows[:, ::2].repeat(2, axis=1), "units", None)]
+    yield "large, tied units", {"seen": seen, "prior": np.resize([1.0, 2], 100)}
 
 
 def with_covariates(rng, count):

@@ -24,8 +24,6 @@ DIVERGING = 0.1
 MAX_STEPS = 200
 # No step is longer than this, or than θ itself: far from an optimum the curvature may be near 0.
 RADIUS = 3.0
-# A Hessian is used again while each step leaves less than this part of the gradient.
-REUSE = 0.03
 
 
 def inverse_hessian(model: Model, point: Point) -> Preconditioner:
@@ -45,16 +43,10 @@ def inverse_hessian(model: Model, point: Point) -> Preconditioner:
 
 def descend(model: Model, theta: Array, max_steps: int = MAX_STEPS) -> tuple[Point, bool]:
     """Return where Newton's method stops, and whether it converged."""
-    norms = [0.0]
-
-    def refresh(step: int, point: Point) -> Preconditioner | None:
-        norms.append(float(np.linalg.norm(point.gradient)))
-        return None if norms[-1] < REUSE * norms[-2] else inverse_hessian(model, point)
-
     return minimise(
         model.evaluate,
         theta,
-        refresh,
+        lambda _, point: inverse_hessian(model, point),
         tolerance=least_gain(model.labels.share),
         max_iterations=max_steps,
         memory=0,

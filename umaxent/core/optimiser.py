@@ -237,7 +237,7 @@ class Problem(NamedTuple):
             least_mu = np.maximum(least_mu, self.kl_weight)
         final = (state.mu <= 2 * least_mu) & (met | (state.rho >= MAX_RHO))
         mu = np.minimum(state.mu, np.maximum(state.mu / growth, least_mu))
-        needed = np.fmax(np.minimum(violation / state.violation, 1) / REDUCTION, 1)
+        needed = np.fmax(violation / state.violation / REDUCTION, 1)
         rho = np.minimum(state.rho * np.where(met, 1, np.minimum(growth, needed)), self.max_rho)
         short = (length < SHORT_STEP)[:, None]
         parts = zip(self.terms, point.signals, state.multipliers, state.estimates, strict=True)
