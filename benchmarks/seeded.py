@@ -114,8 +114,8 @@ def on_the_papers_cases(rng, count):
             seen = [(c, "counts", rng.multinomial(size, c @ case.truth)) for c in case.channels]
             yield method, {"seen": seen, "features": case.features, "method": method}
     for number in range(count):
-        case = cases[number * 7 % len(cases)][1]
-        yield "slack", exactly(case) | {"slack": 10.0 ** -(1 + number % 4)}
+        case = cases[-1 - number * 7 % len(cases)][1]
+        yield "slack", exactly(case) | {"slack": 10.0 ** -(1 + number % 6)}
         # The truth lies at infinite weights, or the prior spans many orders of magnitude.
         truth = case.truth * (case.features[0] == case.features[0].min())
         yield "exact, a limit", exactly(case._replace(truth=truth / truth.sum()))

@@ -190,3 +190,10 @@ def test_a_plot_takes_the_edges_of_the_bins():
     assert signals.patches[0].get_data().values == pytest.approx(N)
     with pytest.raises(ValueError, match="4 increasing numbers"):
         fit.plot(edges=[0, 1, 2])
+
+
+def test_the_default_leaves_a_prior_at_which_no_events_are_likeliest():
+    # At the prior the likeliest number of events is 0, so the likelihood has no gradient in p.
+    counts = np.where(np.arange(50) == 7, 1200, 980)
+    fit = um.solve(um.Observed(np.eye(50), counts=counts, background=np.full(50, 1000.0)))
+    assert fit.p[7] > 0.8

@@ -116,3 +116,10 @@ def test_what_would_exhaust_the_memory_is_refused_at_once():
     for solver in (um.dmaxent, um.mlmaxent):
         with pytest.raises(ValueError, match="use solve"):
             solver(um.Observed(ring(8000), counts=np.ones(8000)))
+
+
+def test_many_improbable_states_are_not_taken_for_a_limit():
+    rare = np.arange(40_000) % 2
+    seen = um.Observed(TWO[:, rare], counts=1e14 * TWO @ [1 - 1e-5, 1e-5])
+    fit = um.solve(seen, [rare], method="ml")
+    assert not fit.boundary and fit.p @ rare == pytest.approx(1e-5, rel=1e-2)

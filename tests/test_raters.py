@@ -224,3 +224,11 @@ def test_the_hessian_in_the_cells_matches_finite_differences():
     losses = [-np.log(rows.apply(x + step * move)[0, :30]).sum() for step in (-1e-4, 0, 1e-4)]
     hessian = rows.at(x).hessian(rows.apply(x)[:, :30] ** -2)[0]
     assert move[3:] @ hessian @ move[3:] == pytest.approx(np.diff(losses, 2)[0] / 1e-8, rel=1e-4)
+
+
+def test_a_learned_cell_at_zero_has_an_error_of_about_one_item():
+
+    seen = um.Observed(panel(3), counts=[40, 5, 6, 0, 4, 7, 6, 32])
+    fit = um.solve(seen, method="ml")
+    assert fit.channels[0].matrix[0, 1] < 1e-6
+    assert 0.5 < 100 * fit.p[1] * fit.channels[0].standard_errors()[0, 1] < 2

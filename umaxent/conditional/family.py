@@ -187,12 +187,7 @@ class Grouped:
         return self.tilts(solve_downhill(hessian, slopes, LEAST_MASS), x)
 
     def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
-        # A probability that is lost in rounding may move any distance, as an outlier's must, so
-        # long as it stays small.
-        floor = np.log(LEAST_MASS)
-        lost = log_x < floor
-        rise = (change / (floor / 2 - log_x)).max(axis=-1, keepdims=True, where=lost, initial=1)
-        return np.minimum(within_radius(change * ~lost, log_x), 1 / rise) / (1 + damping[:, None])
+        return within_radius(change, log_x) / (1 + damping[:, None])
 
     def move(self, change: Array, log_x: Array) -> Array:
         return change

@@ -1,5 +1,6 @@
 """How the classifier is fitted: which iteration runs, from where, and how its end is checked."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -78,19 +79,19 @@ class Training(NamedTuple):
 
     def best_start(self, seed: Any) -> Array:
         """Search from 0 and from random points. It ends early if enough runs all agree."""
-        rng, size = np.random.default_rng(seed), self.model.size
+        rng, size, order = np.random.default_rng(seed), self.model.size, itertools.count()
         most = int(np.clip(2 * CHEAP / (len(self.model.labels.share) * size), *STARTS))
 
         def solve(number: int, count: int, rows: Array) -> Iterator[tuple[Array, Optima]]:
             starts = rng.standard_normal((count, size)) * SPREAD / np.sqrt(size)
-            ends = Optima.empty(1, count + (not number), size)
-            for place, start in enumerate(starts if number else [np.zeros(size), *starts]):
-                end = self.descend(start)[0]
-                # θ is whitened, so ends are the same if their entries differ little on average.
-                ends.score[0, place], ends.x[0, place] = (
-                    np.fmin(end.value, np.inf),
-                    end.theta / size,
-                )
+            starts = starts if number else np.vstack([np.zeros(size), starts])
+            ends = Optima.empty(1, len(starts), size)
+            for place, start in enumerate(starts):
+                value, _, theta, *_ = self.descend(start)[0]
+                # Of tied runs the earliest wins, so that rounding does not choose.
+                ends.score[0, place] = np.fmin(value, np.inf) + next(order) * TIE / 100
+                # θ is whitened, so ends are the same if its entries differ little on average.
+                ends.x[0, place] = theta / size
             ends.met[...] = ends.converged[...] = ends.n_runs[...] = 1
             yield rows, ends
 

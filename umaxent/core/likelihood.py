@@ -110,14 +110,8 @@ class Deviance(NamedTuple):
         return -self.share / np.maximum(self.shifted(q), LEAST_SIGNAL)
 
     def curvature(self, q: Array, predicted: Array) -> Curvature:
-        # Newton's share / q² can only double a small signal in a step. The predicted gradient
-        # makes the first step Fisher scoring, which is good from afar, and the last ones Newton's.
         shifted = np.maximum(self.shifted(q), LEAST_SIGNAL)
-        scale: Any = self.scale(shifted)
-        scoring, newton = self.share * scale / self.frequency, self.share / shifted
-        for rows in self.units:  # A unit is expected as often as it was seen.
-            scoring[:, rows] = newton[:, rows]
-        weight = np.clip(-predicted, np.minimum(scoring, newton), np.maximum(scoring, newton))
+        weight = self.share / shifted
         diagonal, outer = weight / shifted, []
         # As s follows q, the true Hessian can be indefinite. This one cannot, and agrees with it at
         # a maximum.
@@ -129,7 +123,8 @@ class Deviance(NamedTuple):
                 weight[:, rows.start : last],
             )
             slope[:, last] = -np.vecdot(slope, q) / np.maximum(q[:, last], LEAST_SIGNAL)
-            free = scale[:, last] > self.least[number] * (1 + SMALL) if self.least else True
+            scale = self.frequency[:, last] / shifted[:, last]
+            free = scale > self.least[number] * (1 + SMALL) if self.least else True
             size = (free / np.maximum(np.vecdot(along, q), LEAST_SIGNAL))[:, None]
             outer += [(-size, along), (size, slope)]
         return Curvature(diagonal, tuple(outer))

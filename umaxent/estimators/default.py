@@ -96,8 +96,7 @@ def solve_default(model: Model, seed: int) -> Solution:
         # A mean of tilts leaves the exact constraints, and moves the best-measured signals.
         # One more step, a tenth of the way further in 1 / c, restores both.
         tilt, penalty = mean[:, :-2], np.exp(mean[:, -2])
-        last = start.problem._replace(terms=(*problem.terms, start.problem.terms[-1]))
-        last = moved(last, tilt)._replace(kl_weight=10 * penalty / statistic.size)
+        last = moved(start.problem, tilt)._replace(kl_weight=10 * penalty / statistic.size)
         x, _, _, signals = last.evaluate(0 * tilt)
         point = proximal_step(last, x, signals, state)[0]
     solution = Solution.of(

@@ -23,10 +23,9 @@ import numpy as np
 from umaxent.core.likelihood import Statistic
 from umaxent.core.newton import minimise
 from umaxent.core.optimiser import SHORT_STEP, WARM_RHO, Point, Problem, State
-from umaxent.core.terms import Bound
 from umaxent.estimators.likelihood import penalised
 from umaxent.numerics.batch import MAX_ENTRIES, Array
-from umaxent.numerics.linear import ROUNDING, TINY, Curvatures
+from umaxent.numerics.linear import ROUNDING, TINY
 
 # γ is exact with a probe for each signal. There are at most so many probes, with so many entries
 # in all: the larger the problem, the smaller the relative error of one probe.
@@ -59,15 +58,7 @@ class Stage(NamedTuple):
         """Begin at the problem's prior, which must meet its constraints."""
         statistic = statistic.with_events(np.exp(problem.log_prior))
         size, zero = statistic.size, np.zeros(len(statistic.size))
-        # Along the way, constraints need only be met to well within the noise of the counts.
-        near = 1 / np.sqrt(size)
-        terms = tuple(
-            t._replace(
-                tolerance=near if isinstance(t, Bound) else np.maximum(t.tolerance, near[:, None])
-            )
-            for t in problem.terms
-        )
-        problem = problem._replace(family=problem.family.without_barrier(), terms=terms)
+        problem = problem._replace(family=problem.family.without_barrier())
         problem = penalised(problem, statistic, 1)
         # In nats. It is also the barrier's weight, which alone curves a table's empty cells.
         accuracy = 1e-2 if problem.n_cells else 1e-6
@@ -117,7 +108,7 @@ class Stage(NamedTuple):
         weighted = size[:, None, None] * information.times(followed)
         n_parameters = np.vecdot(weighted, noise).sum(axis=-1)
 
-        dq = rows.apply(x * scaling_direction(problem, x, tilt, diagonal, curvatures))
+        dq = rows.apply(x * problem.family.centre(tilt, x))
         bias = np.vecdot(weighted, noise - followed).sum(axis=-1)
         z = (-size * np.vecdot(gradient, dq) - bias) / np.sqrt(
             size * function.information(q, dq) + TINY
@@ -132,22 +123,6 @@ class Stage(NamedTuple):
         )
         reached = tilt, penalty, 2 * size * function.value(q), n_parameters, z, variance, power
         return Stage(problem, point, size, self.signs, response, *reached, converged)
-
-
-def scaling_direction(
-    problem: Problem, x: Array, tilt: Array, diagonal: Array, curvatures: Curvatures
-) -> Array:
-    """Return the change in log x that scales up the tilt of p.
-
-    It keeps to any constraints, and any tables move so as to undo what they can of its effect.
-    """
-    *constraints, (rows, information) = curvatures
-    if not (problem.n_cells or constraints):
-        return problem.family.centre(tilt, x)
-    # The likelihood and the tables' own curvature are made slight beside p's, which is 1.
-    slight = [*constraints, (rows, information.scaled(np.full((len(x), 1), 1 / WARM_RHO)))]
-    diagonal, rhs = np.where(of_p(problem), 1, diagonal / WARM_RHO), tilt * of_p(problem)
-    return problem.family.solve(x, diagonal, slight, rhs[:, None], np.zeros(len(x)))[:, 0]
 
 
 def moved(problem: Problem, tilt: Array) -> Problem:

@@ -25,7 +25,7 @@ from umaxent.inference.profile import ACCURACY, Ends, find, finite_start
 from umaxent.inference.targets import Linear
 from umaxent.numerics import chi_squared
 from umaxent.numerics.batch import Array, join, take
-from umaxent.numerics.linear import ROUNDING, TINY, Curvature, centre
+from umaxent.numerics.linear import ROUNDING, TINY, Curvature
 from umaxent.numerics.operator import Operator
 
 # The relative step of central differences. Its square must stand well above rounding.
@@ -117,15 +117,8 @@ class Component(NamedTuple):
         return self.derivatives(q)[0]
 
     def curvature(self, q: Array, predicted: Array) -> Curvature:
-        """Return the Hessian's diagonal, and what that lacks along the gradient."""
-        gradient, diagonal = self.derivatives(q)
-        diagonal, step = np.maximum(diagonal, 0), centre(gradient, q)
-        step *= q * 10 * STEP / (np.abs(step).max(axis=-1, keepdims=True) + TINY)
-        second_order = self.value(q + step) + self.value(q - step) - 2 * self.value(q)
-        lack = (second_order - np.vecdot(diagonal, step**2)) / (
-            np.vecdot(gradient, step) ** 2 + ROUNDING**2
-        )
-        return Curvature(diagonal, ((np.fmax(lack, 0)[:, None], gradient),))
+        """Return only the Hessian's diagonal, which takes no further calls of the function."""
+        return Curvature(np.maximum(self.derivatives(q)[1], 0))
 
 
 class Bounded(NamedTuple):

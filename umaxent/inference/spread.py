@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.optimiser import WARM_RHO
-from umaxent.estimators.learned import is_learned
 from umaxent.estimators.likelihood import UNSEEN
 from umaxent.estimators.model import Model
 from umaxent.inference.likelihood import Chunk
@@ -118,9 +117,7 @@ def open_at(chunk: Chunk, x: Array) -> Array:
     support, at = chunk.model.prior > 0, x.copy()
     p, solution = chunk.states(at), chunk.solution
     if chunk.posed.basis is None:
-        # Evenness is a symmetry, which can hide a move of tables that are to be learned.
-        own = p / 2 if chunk.statistic and is_learned(chunk.statistic.rows) else 0 * p
-        p[...] = own + even_on(support if chunk.statistic else p > 0) * (1 - own.sum(-1)[:, None])
+        p[...] = even_on(support if chunk.statistic else p > 0)
     elif chunk.statistic:
         p += even_on(support) * (solution.boundary * STEP_BACK / chunk.statistic.size)[:, None]
         p /= p.sum(axis=-1, keepdims=True)

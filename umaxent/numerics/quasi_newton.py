@@ -16,8 +16,6 @@ Preconditioner = Callable[[Array], Array]
 DECREASE, FLATTENING = 1e-4, 0.9
 # Enough trials to shrink a step by 1e-12 at the very least.
 MAX_TRIALS = 40
-# In a run much longer than this, one step's predicted decrease is a small part of what is left.
-SLOW = 30
 
 
 class Sloped(Protocol):
@@ -67,7 +65,6 @@ def minimise(
     tolerance, relative
         Stop when the next step promises a decrease of at most `tolerance + relative * |value|`.
         The promise is only as good as the preconditioner, so ask for less than you can accept.
-        For that reason `relative` tightens as a run grows long.
     memory
         How many steps are remembered, at two arrays each. With none, and the inverse Hessian
         itself as the preconditioner, this is Newton's method with a line search.
@@ -85,7 +82,7 @@ def minimise(
         value, gradient = point.value, point.gradient
         direction = _direction(gradient, history, precondition)
         slope = float(np.vdot(gradient, direction))
-        if abs(slope) / 2 <= tolerance + relative * abs(value) / (1 + (iteration / SLOW) ** 2):
+        if abs(slope) / 2 <= tolerance + relative * abs(value):
             return point, True
         if iteration == max_iterations:
             break
