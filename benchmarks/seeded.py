@@ -38,13 +38,16 @@ def observe(matrix, kind, values):
     return um.Observed(matrix, **{"probs" if kind == "probs" else "counts": values})
 
 
-def solve(seen, features=None, prior=None, method="ml", slack=0.0, interval=None):
-    """Score the objective. The default has none, and a calibrated channel's is its deviance."""
+def solve(seen, features=None, prior=None, method="ml", slack=0.0, interval=None, limit=False):
+    """Score the objective. The default has none, and a calibrated channel's is its deviance.
+
+    Exact signals also score a point for a proof, and for finding the `limit` that the truth is at.
+    """
     options = {"method": method, "slack": slack, "check": False, "progress": False}
     fit, kind = um.solve([observe(*part) for part in seen], features, prior, **options), seen[0][1]
     scores = [fit.entropy if prior is None else entr(fit.p / prior) @ prior / prior.sum()]
     if kind == "probs":
-        scores += [1.0 * fit.boundary, 1.0 * fit.optimal]
+        scores += [1.0 * fit.optimal, 1.0 * (limit and fit.boundary)]
     elif kind == "calibrated":
         scores = [-fit.deviance / 2]
     elif method in ("ml", "auto"):
@@ -118,7 +121,7 @@ def on_the_papers_cases(rng, count):
         yield "slack", exactly(case) | {"slack": 10.0 ** -(1 + number % 6)}
         # The truth lies at infinite weights, or the prior spans many orders of magnitude.
         truth = case.truth * (case.features[0] == case.features[0].min())
-        yield "exact, a limit", exactly(case._replace(truth=truth / truth.sum()))
+        yield "exact, a limit", exactly(case._replace(truth=truth / truth.sum())) | {"limit": True}
         prior = softmax(rng.normal(0, 5, len(case.features)) @ np.sign(case.features))
         yield "exact, an uneven prior", exactly(case) | {"prior": prior} if number % 2 else None
 
@@ -135,7 +138,10 @@ def on_weak_channels(rng, count):
         truth = rng.dirichlet(np.full(rng.integers(5, 60), rng.choice([0.02, 1])))
         channel = estimators.blur(len(truth), rng.uniform(0.5, 4))[:: 1 + number % 2]
         channel /= channel.sum(axis=0)
-        yield "exact, no features", {"seen": [(channel, "probs", channel @ truth)]}
+        yield (
+            "exact, no features",
+            {"seen": [(channel, "probs", channel @ truth)], "limit": truth.min() < 1e-20},
+        )
 
         options = {"method": "auto" if number % 4 > 1 else "ml"}
         options["interval"] = "states" if number % 8 < 2 else None

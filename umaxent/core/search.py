@@ -4,11 +4,11 @@ Each round ranges further from the prior, and is run only for the problems that 
 the problems of a batch use the same random numbers.
 
 If m runs have found w optima, the expected number of optima in all is w (m − 1) / (m − w − 2). The
-search ends once that is below w + ½ (Boender and Rinnooy Kan, 1987). The rule proves nothing.
+search ends once that is below w + ½ (Boender and Rinnooy Kan, 1987), and several runs have
+reached the best. The rule proves nothing.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,35 +16,12 @@ from umaxent.core.local import descend
 from umaxent.core.log_linear import LEAST_MASS
 from umaxent.core.optima import SAME_POINT, Optima, distinct
 from umaxent.core.optimiser import Problem
-from umaxent.core.starts import (
-    FAR,
-    central,
-    max_starts,
-    opposite_pairs,
-    point_size,
-    random_tilts,
-    screen,
-    toward_uniform,
-)
+from umaxent.core.starts import ROUNDS, SCREENED, max_starts, point_size, starts_of
 from umaxent.core.terms import Equality
 from umaxent.numerics.batch import MAX_ENTRIES, Array, join, pieces, put, take
 
-
-class Round(NamedTuple):
-    n_starts: int  # random ones; the first round has the prior too
-    spreads: tuple[float, float]  # the range of their tilts' root mean square
-    rhos: tuple[float, ...]  # taken in turn as the first ρ and 1 / μ
-
-
-# With a low ρ a start moves back toward the prior; with a high one it finds a solution nearby.
-ROUNDS = (
-    Round(2, (0.8, 0.8), (1e2,)),
-    Round(18, (0.4, 2.5), (1e2, 5e2, 1e5)),
-    Round(48, (0.3, 6), (1e3, 1e5, 1e7)),
-    Round(128, (0.1, 12), (1e3, 1e5, 1e7)),
-)
-# A screened start is the best of so many random points.
-SCREENED = 100
+# So many runs must have converged to the best score.
+AGREEING = 3
 
 
 def multistart(
@@ -77,14 +54,15 @@ def multistart(
     return optima
 
 
-def all_found(optima: Optima, n_runs: int, exact: bool) -> Array:
+def all_found(optima: Optima, m: int, exact: bool) -> Array:
     """Apply the stopping rule. Optima of equal score count once, as a ridge has endless points."""
     with np.errstate(invalid="ignore"):
         tied = optima.valid[:, 1:] & (np.diff(optima.score, axis=1) < SAME_POINT**2)
-    found = np.maximum(optima.valid.sum(axis=1) - tied.sum(axis=1), 1)
-    enough = found * (n_runs - 1) <= (found + 0.5) * (n_runs - found - 2)
+        best = np.abs(optima.score - optima.score[:, :1]) < SAME_POINT**2
+    w = np.maximum(optima.valid.sum(axis=1) - tied.sum(axis=1), 1)
+    enough = (w * (m - 1) <= (w + 0.5) * (m - w - 2)) & (np.vecdot(optima.n_runs, best) >= AGREEING)
     # Tied solutions suggest a symmetry, and then the best may have a very small basin.
-    return enough & (optima.valid[:, 0] & ~tied.any(axis=1) if exact else optima.converged[:, 0])
+    return enough & optima.valid[:, 0] & ~tied.any(axis=1) if exact else enough
 
 
 def search(
@@ -107,7 +85,7 @@ def search(
     With `screened`, each later start is the best of many random points, since a likelihood can have
     narrow maxima at large weights.
     """
-    (n, size), rng = problem.log_prior.shape, np.random.default_rng(seed)
+    n, size = problem.log_prior.shape
     # One run proves nothing if a state's prior is too low to give it a gradient.
     log_prior = problem.log_prior[:, : problem.family.n_curved]
     regular = ~((log_prior > -np.inf) & (log_prior < np.log(LEAST_MASS) / 2)).any(axis=-1)
@@ -121,20 +99,13 @@ def search(
         return optima.valid[:, 0] & enough | optima.converged[:, 0] & convex & regular
 
     def solve(number: int, count: int, pending: Array) -> Iterator[tuple[Array, Optima]]:
-        _, spreads, rhos = ROUNDS[number]
-        n_tried, entries = 1, point_size(problem)
-        if screened and number:
-            n_tried, spreads = min(SCREENED, MAX_ENTRIES // (entries * count) + 1), FAR
-        rho = np.resize(rhos, count + (not number)) * (30 if n_tried > 1 else 1)
-        spread = np.geomspace(*spreads, count).repeat(n_tried)
-        noise = opposite_pairs(rng, len(spread), size)
-        for rows in pieces(pending, MAX_ENTRIES // (entries * (len(spread) + 1))):
+        entries = point_size(problem) * (count + 1)
+        n_tried = min(SCREENED, MAX_ENTRIES // entries + 1) if screened and number else 1
+        for rows in pieces(pending, MAX_ENTRIES // (entries * n_tried)):
             part = take(problem, rows) if len(rows) < n else problem
-            tilts, wanted = random_tilts(part, noise, spread), np.ones((len(rows), len(rho)), bool)
-            if number:
-                tilts = best_tilts(part, tilts + toward_uniform(part, len(spread)), n_tried)
-            else:
-                tilts = np.concatenate([central(part)[:, None], tilts], axis=1)
+            tilts, rho = starts_of(part, number, count, n_tried, seed)
+            wanted = np.ones(tilts.shape[:2], dtype=bool)
+            if not number:
                 wanted[one_run[rows], 1:], wanted[:, 0] = False, known is None
             if wanted.any():
                 yield rows, ends_from(part, tilts, wanted, rho)
@@ -142,14 +113,6 @@ def search(
     optima = Optima.none(n, size) if known is None else distinct(known)
     exact = all(isinstance(term, Equality) for term in problem.terms)
     return multistart(solve, optima, max_starts(problem), settled, exact=exact, n_rounds=n_rounds)
-
-
-def best_tilts(problem: Problem, tilts: Array, n_tried: int) -> Array:
-    """Keep the best of every `n_tried` of `tilts` (n, k, size)."""
-    if n_tried == 1:
-        return tilts
-    best = screen(problem, tilts)[1].reshape(len(tilts), -1, n_tried).argmin(axis=-1)
-    return tilts[np.arange(len(tilts))[:, None], best + np.arange(0, tilts.shape[1], n_tried)]
 
 
 def ends_from(problem: Problem, tilts: Array, wanted: Array, rho: Array) -> Optima:

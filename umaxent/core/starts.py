@@ -1,15 +1,55 @@
-"""Starting points for local solves: the prior, random tilts, and the best of many random tilts."""
+"""Starts for local solves: the prior, and rounds of random tilts that range ever further."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from umaxent.core.optimiser import Problem
 from umaxent.core.terms import Bound
-from umaxent.numerics.batch import Array, n_entries
+from umaxent.numerics.batch import Array, join, n_entries
 
-# The range of root mean square tilts over which points are screened.
-FAR = (0.5, 30.0)
+
+class Round(NamedTuple):
+    n_starts: int  # random ones; the first round has the prior too
+    spreads: tuple[float, float]  # the range of their tilts' root mean square
+    rhos: tuple[float, ...]  # taken in turn as the first ρ and 1 / μ
+
+
+# With a low ρ a start moves back toward the prior; with a high one it finds a solution nearby.
+ROUNDS = (
+    Round(2, (0.8, 0.8), (1e2,)),
+    Round(18, (0.4, 2.5), (1e2, 5e2, 1e5)),
+    Round(48, (0.3, 6), (1e3, 1e5, 1e7)),
+    Round(128, (0.1, 12), (1e3, 1e5, 1e7)),
+)
+# A screened start is the best of so many random points, whose tilts range this far. Its ρ is raised
+# by the greatest of those, so that it is not drawn back.
+SCREENED, FAR = 100, (0.5, 30.0)
 # A round has only as many starts as take this many multiplications a step: about a second's work.
 MAX_WORK = 2**27
+
+
+def starts_of(
+    problem: Problem, number: int, count: int, n_tried: int, seed: int
+) -> tuple[Array, Array]:
+    """Return the tilts (n, k, size) of round `number`, and the first ρ of each of the k.
+
+    There are `count` random ones, each the best of `n_tried`. In round 0 the prior comes first.
+    """
+    _, spreads, rhos = ROUNDS[number]
+    spread = np.geomspace(*(spreads if n_tried == 1 else FAR), count).repeat(n_tried)
+    rng = np.random.default_rng([seed, number])
+    tilts = random_tilts(
+        problem, opposite_pairs(rng, len(spread), problem.log_prior.shape[-1]), spread
+    )
+    if not number:
+        return join([central(problem)[:, None], tilts], axis=1), np.resize(rhos, count + 1)
+    tilts += toward_uniform(problem, len(spread))
+    if n_tried == 1:
+        return tilts, np.resize(rhos, count)
+    merit = screen(problem, tilts)[1].reshape(len(tilts), count, n_tried)
+    best = merit.argmin(axis=-1) + n_tried * np.arange(count)
+    return np.take_along_axis(tilts, best[..., None], axis=1), np.resize(rhos, count) * FAR[1]
 
 
 def central(problem: Problem) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 
 from umaxent.core.optima import Optima
 from umaxent.core.optimiser import Problem
-from umaxent.core.search import ROUNDS, search
+from umaxent.core.search import search
+from umaxent.core.starts import ROUNDS
 from umaxent.estimators.learned import relabelled
 from umaxent.numerics.batch import Array, put, take
 
