@@ -249,3 +249,22 @@ def test_maximum_likelihood_settles_where_weights_run_off_at_several_speeds():
     features = rng.normal(size=drawn.features.shape)
     seen = um.Observed(drawn.channel, counts=rng.multinomial(10 ** rng.integers(1, 6), drawn.probs))
     assert (um.solve(seen, features, method="ml").loglik >= um.solve(seen, features).loglik).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "ml"])
+def test_with_slack_intervals_and_tests_assume_no_family(method):
+    seen = um.Observed(np.eye(3), counts=[500, 400, 100])
+    fit = um.solve(seen, [[1, 0, 0]], slack=0.01, method=method)
+    assert fit.deviance == 0
+    assert_allclose(fit.interval()[0], um.solve(seen).interval()[0], atol=1e-4)
+    with pytest.raises(ValueError, match="the weights have none"):
+        fit.interval(of="weights")
+
+
+@pytest.mark.parametrize("method", ["chi2", "g"])
+@pytest.mark.parametrize("counts", [[746, 200, 54], [54, 200, 746]])
+def test_a_mirror_image_that_the_counts_reject_is_no_alternative(method, counts):
+    blind = um.Observed([[1, 0, 1], [0, 1, 0]], probs=[0.8, 0.2])
+    fit = um.solve([blind, um.Observed(np.eye(3), counts=counts)], [[-1, 0, 1]], method=method)
+    assert "tied" not in fit.status and not len(fit.alternatives)
+    assert_allclose(fit.p, np.divide(counts, 1000), atol=1e-3)

@@ -150,3 +150,15 @@ def test_an_average_is_not_called_optimal_and_says_how_much_it_shrank():
     fit = default(TWO, [55, 40])
     assert fit.status == "best found" and not fit.optimal
     assert f"{fit.penalty:.3g}" in fit.summary()
+
+
+def test_signals_that_only_another_problem_of_the_batch_saw_change_nothing():
+    rng = np.random.default_rng(0)
+    channel = rng.dirichlet(np.full(700, 3), 20).T
+    counts = rng.multinomial([150, 20_000], channel @ bump(20))
+    assert distance(default(channel, counts).p[0], default(channel, counts[0]).p) < 1e-7
+
+
+def test_states_that_look_alike_keep_the_ratio_of_their_tiny_priors():
+    fit = default([[1, 1, 0], [0, 0, 1]], [500, 500], None, [1e-30, 9e-30, 1])
+    assert_allclose(fit.p, [0.05, 0.45, 0.5], atol=2e-3)

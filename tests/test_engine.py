@@ -11,7 +11,8 @@ from umaxent.core.log_linear import Basis, LogLinear
 from umaxent.core.optimiser import Problem
 from umaxent.core.terms import Bound, Equality, Penalty
 from umaxent.data.inputs import gather
-from umaxent.estimators.posing import deviance, pose, pose_counts
+from umaxent.estimators.deviance import deviance
+from umaxent.estimators.posing import pose, pose_counts
 from umaxent.estimators.regions import mahalanobis
 from umaxent.estimators.slack import distance_from
 from umaxent.numerics import systems

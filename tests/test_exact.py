@@ -267,3 +267,15 @@ def test_a_truth_with_probabilities_of_1e_minus_14_is_feasible():
     truth = softmax([1.626, 0.325, 30.3, -11.79, 3.429] @ features)
     channels = np.random.default_rng(0).dirichlet([0.3] * 4, (100, 6)).mT
     assert um.solve(um.Observed(channels, probs=channels @ truth), features).residual.max() < 1e-9
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("single", [False, True])
+def test_rounded_signals_still_leave_equal_states_in_the_priors_ratio(seed, single):
+    # Rounding puts these signals just outside what the blur can give.
+    blur = softmax(-(np.subtract.outer(range(12), range(12)) ** 2) / 12.5, axis=0)
+    truth = np.random.default_rng(seed).dirichlet([0.05] * 12) / 2 + np.eye(12)[5] / 2
+    probs = (blur @ truth).astype(np.float32) if single else (blur @ truth).round(10)
+    seen = um.Observed(blur[:, [*range(12), 5]], probs=probs)
+    fit = um.solve(seen, prior=[1] * 12 + [9])
+    assert fit.p[12] / fit.p[5] == pytest.approx(9, rel=1e-3)

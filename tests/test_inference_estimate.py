@@ -136,10 +136,11 @@ def test_a_share_of_two_states_stays_between_0_and_1():
 
 def test_an_end_that_does_not_converge_is_the_widest_and_is_counted():
     def rough(p):
-        return p[0] + 1e-3 * np.sin(1e9 * p[1])
+        return p[0] + np.geomspace(1e-3, 1e-1, 8) * np.sin(1e9 * p[1])
 
-    with pytest.warns(RuntimeWarning, match="of 2 ends of intervals did not converge"):
-        assert np.isinf(fitted(A, [430, 345, 225]).estimate(rough)[2:]).any()
+    with pytest.warns(RuntimeWarning, match="of 16 ends of intervals did not converge") as caught:
+        ends = fitted(A, [430, 345, 225]).estimate(rough)[2:]
+    assert np.isinf(ends).sum() >= int(str(caught[0].message).split()[0]) > 0
 
 
 def test_a_pole_is_found_at_the_very_edge_of_the_region():

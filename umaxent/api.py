@@ -87,7 +87,8 @@ def solve(
     check : bool
         Whether a failure raises. If not, it is marked in `fit.ok` and `fit.status`.
     rng : int or numpy.random.Generator
-        Seeds the restarts.
+        Seeds the random starts of the search and of intervals, and the noise by which the default
+        measures its own variance.
     progress : bool
         Whether the solve, or later inference, counts its steps on standard error once it has run
         for a few seconds.

@@ -120,7 +120,10 @@ class Fit(Solved):
 
     @property
     def penalty(self) -> Any:
-        """With counts, the weight of KL(p ‖ prior) against the log-likelihood."""
+        """How much the default shrank: about the weight of KL(p ‖ prior) beside the log-likelihood.
+
+        It is a mean along the default's path, so p is not the maximum under this penalty.
+        """
         return self.inputs.shaped(self.solution.penalty)
 
     @cached_property
@@ -235,8 +238,9 @@ class Fit(Solved):
 
         With `of`, a vector (n_states,) or a matrix (m, n_states), they are for `of @ p` instead,
         and with "weights" or "yields" for those.
-        An interval holds every value that the data leave open, and always the estimate's. With
-        exact `probs` alone it is the feasible range.
+        An interval holds every value that the data leave open. It is built around the likelihood's
+        maximum, and widened if need be to hold the estimate. With exact `probs` alone it is the
+        feasible range, widened by the noise of any calibration.
         """
         from umaxent.inference.intervals import interval
 

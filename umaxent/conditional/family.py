@@ -186,7 +186,7 @@ class Grouped:
         slopes = self.slopes(rhs, x)
         return self.tilts(solve_downhill(hessian, slopes, LEAST_MASS), x)
 
-    def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
+    def step_fraction(self, change: Array, log_x: Array, damping: Array) -> Array:
         return within_radius(change, log_x) / (1 + damping[:, None])
 
     def move(self, change: Array, log_x: Array) -> Array:

@@ -20,7 +20,7 @@ from umaxent.data import checks
 from umaxent.estimators.model import Model
 from umaxent.inference.intervals import MAX_CURVED, Estimate
 from umaxent.inference.likelihood import Chunk, Points
-from umaxent.inference.profile import greatest
+from umaxent.inference.profile import signed_ends
 from umaxent.inference.smooth import STEP, Smooth, as_linear, smooth_ends
 from umaxent.inference.solved import Solved
 from umaxent.inference.spread import TOUCHED
@@ -141,7 +141,7 @@ def profile(fitted: Fitted, function: Callable[[Array], Array], rows: Array, lev
         return function(by_group(x, n_states) * n_rows).ravel()
 
     if linear := as_linear(Smooth(of_joint), size):
-        high, low = np.split(greatest(chunk, Predicted(linear, select, n_states), level)[0], 2)
+        high, low = np.split(signed_ends(chunk, Predicted(linear, select, n_states), level)[0], 2)
         return np.stack([-low, high]) + 0.0
     return smooth_ends(chunk, Smooth(of_joint), level, select)[:, 0] + 0.0
 

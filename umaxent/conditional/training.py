@@ -82,7 +82,7 @@ class Training(NamedTuple):
         rng, size, order = np.random.default_rng(seed), self.model.size, itertools.count()
         most = int(np.clip(2 * CHEAP / (len(self.model.labels.share) * size), *STARTS))
 
-        def solve(number: int, count: int, rows: Array) -> Iterator[tuple[Array, Optima]]:
+        def solve(number: int, count: int, subset: Array) -> Iterator[tuple[Array, Optima]]:
             starts = rng.standard_normal((count, size)) * SPREAD / np.sqrt(size)
             starts = starts if number else np.vstack([np.zeros(size), starts])
             ends = Optima.empty(1, len(starts), size)
@@ -93,7 +93,7 @@ class Training(NamedTuple):
                 # θ is whitened, so ends are the same if its entries differ little on average.
                 ends.x[0, place] = theta / size
             ends.met[...] = ends.converged[...] = ends.n_runs[...] = 1
-            yield rows, ends
+            yield subset, ends
 
         def settled(optima: Optima, number: int) -> Array:
             return np.vecdot(optima.n_runs, optima.score < optima.score[:, :1] + TIE) > most

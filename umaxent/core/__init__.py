@@ -17,5 +17,6 @@ These names are used throughout:
 - `x`, the unknowns, is p followed by the cells of any fitted channels (see `umaxent.tables`).
 - Rows are a map of x, such as a channel, and their signals `q` are rows @ x.
 - A curved family is a log-linear one, which in general is not a convex set.
+- A `subset` is some problems of a batch, by their positions.
 - A run is one local solve, from a start to an end. Its owner is the problem that it is for.
 """

@@ -8,7 +8,7 @@ positive, and solve again until there are none.
 import numpy as np
 
 from umaxent.core.newton import minimise
-from umaxent.core.optima import SAME_POINT, Optima
+from umaxent.core.optima import SAME_SCORE, Optima
 from umaxent.core.optimiser import Problem
 from umaxent.core.simplex import Simplex
 from umaxent.numerics.batch import Array
@@ -45,7 +45,7 @@ def by_columns(problem: Problem, tilt: Array, rho: Array, mu: Array) -> Optima |
         cost = sum(term.rows.transpose(multiplier)[0] for term, multiplier in pairs)
         cost -= cost[states] @ point.x[0]
         # A state that costs nothing may share in the optimum, so it is wanted too.
-        wanted = allowed & (cost < SAME_POINT**2)
+        wanted = allowed & (cost < SAME_SCORE)
         wanted[states] = False
         if not wanted.any():
             end, x = Optima.at(part, point, converged), np.zeros(tilt.shape)

@@ -1,6 +1,6 @@
 """Least KL(p ‖ prior) subject to rows @ p = 0, through its dual: programs 2 and 6.
 
-The dual is min over x of log Σ prior · exp(x @ rows) + ½ Σ ridge · x². It is convex, and has one
+The dual is min over y of log Σ prior · exp(y @ rows) + ½ Σ ridge · x². It is convex, and has one
 variable for each row however many states there are.
 """
 
@@ -29,7 +29,7 @@ LEAST_PROMISE, MAX_ITERATIONS = 1e-20, 2000
 class DualPoint(NamedTuple):
     value: Array
     log_total: Array
-    x: Array
+    y: Array  # the multipliers
     tilt: Array  # log(p / prior)
     p: Array
 
@@ -42,21 +42,21 @@ class Dual(NamedTuple):
     ridge: Array  # a diagonal matrix for each problem
 
     def propose(self, point: DualPoint, damping: Array) -> tuple[DualPoint, Array]:
-        _, log_total, x, tilt, p = point
+        _, log_total, y, tilt, p = point
         mean = np.matvec(self.rows, p)
         spread = self.rows - mean[..., None]
         spread *= np.sqrt(p)[:, None]
-        slope = mean + np.matvec(self.ridge, x)
+        slope = mean + np.matvec(self.ridge, y)
         step = solve_linear(spread @ spread.mT + self.ridge, slope) / (-1 - damping[:, None])
         length, change = np.sqrt(np.abs(np.vecdot(step, slope))), np.vecmat(step, self.rows)
         if not np.abs(change).max(initial=0) < RADIUS / 2:
             fraction = within_radius(centre(change, p), self.log_prior + tilt)
             step, change = fraction * step, fraction * change
-        x, tilt = x + step, tilt + change
+        y, tilt = y + step, tilt + change
         p, rise = normalise(self.log_prior, tilt)
         log_total = log_total + rise[:, 0]
-        value = log_total + 0.5 * np.vecdot(np.matvec(self.ridge, x), x)
-        return DualPoint(value, log_total, x, tilt - rise, p), length
+        value = log_total + 0.5 * np.vecdot(np.matvec(self.ridge, y), y)
+        return DualPoint(value, log_total, y, tilt - rise, p), length
 
     def refuse(self, point: DualPoint, trial: DualPoint) -> DualPoint:
         return point
@@ -69,11 +69,11 @@ def solve_dual(
     rows: Array, log_prior: Array, ridge: Array | float = 0.0
 ) -> tuple[DualPoint, Array]:
     """Solve for `rows` of shape (n, m, n_states), whose entries should be about 1 in size."""
-    x, zero = np.zeros(rows.shape[:2]), np.zeros(len(rows))
-    dual = Dual(rows, log_prior, (x + (ridge + LEAST_RIDGE))[..., None] * np.eye(rows.shape[1]))
+    y, zero = np.zeros(rows.shape[:2]), np.zeros(len(rows))
+    dual = Dual(rows, log_prior, (y + (ridge + LEAST_RIDGE))[..., None] * np.eye(rows.shape[1]))
     return minimise(
         dual,
-        DualPoint(zero, zero, x, np.zeros(log_prior.shape), np.exp(log_prior)),
+        DualPoint(zero, zero, y, np.zeros(log_prior.shape), np.exp(log_prior)),
         shortest=SHORTEST,
     )
 
@@ -91,12 +91,12 @@ def solve_large_dual(
     # No distribution is further from the prior than a point mass on its least likely state.
     floor = log_prior[log_prior > -np.inf].min() - 1
 
-    def function(x: Array) -> quasi_newton.Slope:
-        tilt = rows.transpose(x[None])
+    def function(y: Array) -> quasi_newton.Slope:
+        tilt = rows.transpose(y[None])
         p, log_total = normalise(log_prior, tilt)
-        value = np.maximum(log_total[0] - target @ x, floor)
+        value = np.maximum(log_total[0] - target @ y, floor)
         gradient = (rows.apply(p) - target)[0] * (value > floor)
-        point = DualPoint(value, log_total, x[None], tilt, p)
+        point = DualPoint(value, log_total, y[None], tilt, p)
         return quasi_newton.Slope(value.item(), gradient, point)
 
     point = quasi_newton.minimise(

@@ -60,7 +60,7 @@ class Family(Protocol):
     ) -> Array:
         """Return Newton's step for each vector of `rhs`, of shape (n, k, n_unknowns)."""
 
-    def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
+    def step_fraction(self, change: Array, log_x: Array, damping: Array) -> Array:
         """Return the fraction, of shape (n, 1), of a step that may be taken."""
 
     def move(self, change: Array, log_x: Array) -> Array:

@@ -2,10 +2,10 @@
 
 With q = rows @ p and N counts in all, minus the log-likelihood over N is, up to a constant,
 
-    −Σ share · log(q / frequency),    share = count / N.
+    −Σ share · log(q / saturated),    share = count / N,
 
-Signals that were never seen have no row. The cells of a calibration table are signals too, with
-their own counts.
+where `saturated` holds the signals of a perfect fit. Signals that were never seen have no row. The
+cells of a calibration table are signals too, with their own counts.
 
 A sample that loses events, or has a background b, is Poisson with means s · q + b. It gains a last
 row, the chance of detection, whose count is minus the sample's size. The number of events s takes
@@ -34,50 +34,50 @@ class Deviance(NamedTuple):
     """The deviance over 2 N, as a function of the signals."""
 
     share: Array  # (n, n_rows)
-    frequency: Array  # the signals of a perfect fit, in the rows' own scale; 1 where unseen
+    saturated: Array  # in the rows' own scale; 1 where the count is 0
     lossy: tuple[slice, ...] = ()  # the rows of each sample that loses events
     units: tuple[slice, ...] = ()  # the rows of each sample of units
-    # In the units of `frequency`; in a last row, the whole background over the sample's size.
+    # In the units of `saturated`; in a last row, the whole background over the sample's size.
     background: Array | None = None
     least: tuple[Array, ...] = ()  # with a background, the least s of each of the `lossy` samples
-    known: tuple[bool, ...] = ()  # whether s is known to be just that
+    events_known: tuple[bool, ...] = ()  # whether s is known to be just that
 
     def shifted(self, q: Array) -> Array:
         """Return q + b / s, and in each last row 1 / s. With no background, that is q."""
         if self.background is None:
             return q
         shifted = q.copy()
-        for rows, least, known in zip(self.lossy, self.least, self.known, strict=True):
-            seen, last = slice(rows.start, rows.stop - 1), rows.stop - 1
+        for block, least, known in zip(self.lossy, self.least, self.events_known, strict=True):
+            seen, last = slice(block.start, block.stop - 1), block.stop - 1
             scale, background = least, self.background[:, seen]
             if not known:
-                detected = -self.share[:, last] * q[..., last] / self.frequency[:, last]
+                detected = -self.share[:, last] * q[..., last] / self.saturated[:, last]
                 scale = likeliest(self.share[:, seen], q[..., seen], background, detected, least)
             shifted[..., seen] += background / scale[..., None]
-            shifted[..., last] = self.frequency[:, last] / scale
+            shifted[..., last] = self.saturated[:, last] / scale
         return shifted
 
     def surplus(self, q: Array, shifted: Array) -> Array | float:
         """Return the share of all counts by which more are expected than were seen."""
         if self.background is None:
             return 0.0
-        last = [rows.stop - 1 for rows in self.lossy]
+        last = [block.stop - 1 for block in self.lossy]
         expected = q[..., last] / shifted[..., last] + self.background[:, last]
         return np.vecdot(self.share[:, last], 1 - expected)
 
     def scale(self, shifted: Array) -> Array | float:
         """Return each row's s."""
         scale: Any = np.ones_like(shifted) if self.lossy else 1.0
-        for rows in self.lossy:
-            last = slice(rows.stop - 1, rows.stop)
-            scale[..., rows] = self.frequency[:, last] / np.maximum(
+        for block in self.lossy:
+            last = slice(block.stop - 1, block.stop)
+            scale[..., block] = self.saturated[:, last] / np.maximum(
                 shifted[..., last], LEAST_SIGNAL
             )
         return scale
 
     def value(self, q: Array) -> Array:
         shifted = self.shifted(q)
-        ratio = np.where(self.share == 0, 1, shifted / self.frequency)
+        ratio = np.where(self.share == 0, 1, shifted / self.saturated)
         return self.surplus(q, shifted) - np.vecdot(self.share, np.log(ratio))
 
     def expected(self, q: Array, at: Array | None = None) -> Array:
@@ -86,15 +86,15 @@ class Deviance(NamedTuple):
         Units are expected as often as they were seen if their signals are `at`, by default q.
         """
         shifted = self.shifted(q)
-        expected = np.where(self.share > 0, self.share * shifted / self.frequency, 0)
-        for rows in self.units:
-            expected[..., rows] = self.share[:, rows]
+        expected = np.where(self.share > 0, self.share * shifted / self.saturated, 0)
+        for block in self.units:
+            expected[..., block] = self.share[:, block]
         expected *= self.scale(shifted)
         total = np.maximum(self.share, 0).sum(axis=-1) + self.surplus(q, shifted)
         unseen = total - expected.sum(axis=-1)
         at = q if at is None else at
-        for rows in self.units:
-            expected[..., rows] *= q[..., rows] / np.maximum(at[..., rows], LEAST_SIGNAL)
+        for block in self.units:
+            expected[..., block] *= q[..., block] / np.maximum(at[..., block], LEAST_SIGNAL)
         return np.concatenate([expected, unseen[..., None]], axis=-1)
 
     def information(self, q: Array, change: Array) -> Array:
@@ -110,23 +110,28 @@ class Deviance(NamedTuple):
         return -self.share / np.maximum(self.shifted(q), LEAST_SIGNAL)
 
     def curvature(self, q: Array, predicted: Array) -> Curvature:
+        # Newton's share / q² can only double a small signal in a step. The predicted gradient
+        # makes the first step Fisher scoring, which is good from afar, and the last ones Newton's.
         shifted = np.maximum(self.shifted(q), LEAST_SIGNAL)
-        weight = self.share / shifted
+        scale: Any = self.scale(shifted)
+        scoring, newton = self.share * scale / self.saturated, self.share / shifted
+        for block in self.units:  # A unit is expected as often as it was seen.
+            scoring[:, block] = newton[:, block]
+        weight = np.clip(-predicted, np.minimum(scoring, newton), np.maximum(scoring, newton))
         diagonal, outer = weight / shifted, []
         # As s follows q, the true Hessian can be indefinite. This one cannot, and agrees with it at
         # a maximum.
-        for number, rows in enumerate(self.lossy):
-            last, (along, slope) = rows.stop - 1, np.zeros((2, *q.shape))
+        for number, block in enumerate(self.lossy):
+            last, (along, slope) = block.stop - 1, np.zeros((2, *q.shape))
             diagonal[:, last] = 0
-            along[:, rows], slope[:, rows.start : last] = (
-                (diagonal * q)[:, rows],
-                weight[:, rows.start : last],
+            along[:, block], slope[:, block.start : last] = (
+                (diagonal * q)[:, block],
+                weight[:, block.start : last],
             )
             slope[:, last] = -np.vecdot(slope, q) / np.maximum(q[:, last], LEAST_SIGNAL)
-            scale = self.frequency[:, last] / shifted[:, last]
-            free = scale > self.least[number] * (1 + SMALL) if self.least else True
-            size = (free / np.maximum(np.vecdot(along, q), LEAST_SIGNAL))[:, None]
-            outer += [(-size, along), (size, slope)]
+            free = scale[:, last] > self.least[number] * (1 + SMALL) if self.least else True
+            coefficient = (free / np.maximum(np.vecdot(along, q), LEAST_SIGNAL))[:, None]
+            outer += [(-coefficient, along), (coefficient, slope)]
         return Curvature(diagonal, tuple(outer))
 
 
@@ -172,8 +177,8 @@ class Statistic(NamedTuple):
         if (function := self.function).background is None:
             return self
         q, least = self.rows.apply(x), []
-        for rows, fewest in zip(function.lossy, function.least, strict=True):
-            means = fewest[:, None] * q[:, rows] + function.background[:, rows] + LEAST_SIGNAL
-            information = np.vecdot(function.share[:, rows].clip(0), (q[:, rows] / means) ** 2)
+        for block, fewest in zip(function.lossy, function.least, strict=True):
+            means = fewest[:, None] * q[:, block] + function.background[:, block] + LEAST_SIGNAL
+            information = np.vecdot(function.share[:, block].clip(0), (q[:, block] / means) ** 2)
             least.append(np.maximum(fewest, 1 / np.sqrt(self.size * information + LEAST_SIGNAL)))
         return self._replace(function=function._replace(least=tuple(least)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from umaxent.core.columns import by_columns, has_sparse_optima
 from umaxent.core.newton import minimise
-from umaxent.core.optima import SAME_POINT, Optima
+from umaxent.core.optima import SAME_SCORE, Optima
 from umaxent.core.optimiser import Point, Problem
 from umaxent.numerics.batch import MAX_ENTRIES, Array, join, n_entries, pieces, put, take
 
@@ -16,6 +16,7 @@ def descend(
     problem: Problem,
     owner: Array,
     tilts: Array,
+    *,
     rho: Array | float,
     mu: Array | float,
     group: Array | None = None,
@@ -44,7 +45,7 @@ def run(problem: Problem, start: Point, group: Array) -> tuple[Point, Array]:
         best = np.full(group.max() + 1, np.inf)
         solved = converged & (problem.violation(point) <= 1)
         np.minimum.at(best, group[solved], point.value[solved])
-        if len(rows := np.flatnonzero(~converged & (point.value < best[group] - SAME_POINT**2))):
-            slow = take((problem._replace(second_order=True), point), rows)
-            put((point, converged), rows, minimise(*slow, max_steps=STEPS[1]))
+        if len(subset := np.flatnonzero(~converged & (point.value < best[group] - SAME_SCORE))):
+            slow = take((problem._replace(second_order=True), point), subset)
+            put((point, converged), subset, minimise(*slow, max_steps=STEPS[1]))
     return point, converged

@@ -59,8 +59,8 @@ class Basis(NamedTuple):
 
     def at(self, p: Array, whitened: bool = False) -> "Tangent":
         centred = centre_rows(self.rows, p)
-        if whitened and len(rows := (p < IMPROBABLE / p.shape[-1]).any(axis=-1).nonzero()[0]):
-            centred[rows] = whiten(centred[rows], p[rows])
+        if whitened and len(subset := (p < IMPROBABLE / p.shape[-1]).any(axis=-1).nonzero()[0]):
+            centred[subset] = whiten(centred[subset], p[subset])
         return Tangent(centred, centred * p[:, None], self.unused)
 
     def project(self, tilts: Array) -> Array:
@@ -133,7 +133,7 @@ class LogLinear(NamedTuple):
         tangent = self.basis.at(x, whitened=True)
         return tangent.tilts(tangent.solve(weighted, curvatures, tangent.slopes(rhs)))
 
-    def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
+    def step_fraction(self, change: Array, log_x: Array, damping: Array) -> Array:
         return within_radius(change, log_x)
 
     def move(self, change: Array, log_x: Array) -> Array:

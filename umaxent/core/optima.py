@@ -11,6 +11,8 @@ from umaxent.numerics.batch import MAX_ENTRIES, Array, put, take
 MAX_OPTIMA = 8
 # Optima closer than this, in total variation, are one. At a double root p has only half its digits.
 SAME_POINT = 1e-4
+# Their scores are tied if they differ by less than the square of that.
+SAME_SCORE = SAME_POINT**2
 # The Lagrangian is convex at a point if the family's curvature there is below the divergence's.
 # Below this many times as much, it is called nearly convex. The value is empirical: on thousands of
 # random problems, every such optimum was the best one found.
@@ -55,7 +57,7 @@ class Optima(NamedTuple):
         if family.barrier is not None:
             # Newton's step without the barrier takes all of a vanishing unknown, or half where its
             # multiplier vanishes too, and leaves the others alone (Tapia's indicator).
-            rhs = -point.state.duals[:, None]
+            rhs = -point.state.barrier_duals[:, None]
             vanishing = family.solve(point.x, diagonal, curvatures, rhs, 0 * score)[:, 0] < -1 / 3
         return cls(score, point.tilt, point.x, met, converged, 1 * converged, convex, vanishing)
 
@@ -72,7 +74,7 @@ def distinct(ends: Optima) -> Optima:
     n, _, size = ends.x.shape
     merged, problem = Optima.none(n, size), np.arange(n)
     # A run that did not converge must be clearly better to beat one that did.
-    key = ends.score + ~ends.converged * SAME_POINT**2
+    key = ends.score + ~ends.converged * SAME_SCORE
     key = np.where(ends.met | ~ends.met.any(axis=1, keepdims=True), key, np.inf)
     for place in range(merged.x.shape[1]):
         best = problem, key.argmin(axis=1)

@@ -38,7 +38,7 @@ WARM_RHO = 1e6
 # After a step of length d < SHORT_STEP, ρ and 1 / μ may grow by the factor (SHORT_STEP / d)².
 SHORT_STEP = 0.1**0.5
 # ρ rises no faster than it takes for each step to leave this part of the violation. The iteration
-# ends when this part of each constraint's tolerance is left.
+# goes one such step past each constraint's tolerance.
 REDUCTION = 0.01
 # Each second-order correction of a step about squares its error in the signals.
 CORRECTIONS = 2
@@ -52,7 +52,7 @@ class State(NamedTuple):
     violation: Array  # before the last step
     estimates: tuple[Array, ...]  # each term's y in the augmented Lagrangian
     multipliers: tuple[Array, ...]  # each term's gradient in q, as the last step predicted it
-    duals: Array  # the multipliers of x >= 0, under a logarithmic barrier
+    barrier_duals: Array  # the multipliers of x >= 0, under a logarithmic barrier
 
 
 class Point(NamedTuple):
@@ -86,8 +86,8 @@ class Problem(NamedTuple):
         rho, mu = rho * ones, mu * ones
         first = [term.first(q) for term, q in zip(self.terms, signals, strict=True)]
         estimates, multipliers = zip(*first, strict=True)
-        duals = x[:, :0] if shares is None else mu[:, None] * shares / (x + TINY)
-        state = State(rho, mu, np.inf * ones, estimates, multipliers, duals)
+        barrier_duals = x[:, :0] if shares is None else mu[:, None] * shares / (x + TINY)
+        state = State(rho, mu, np.inf * ones, estimates, multipliers, barrier_duals)
         return self.point(x, tilt, divergence, signals, state)
 
     def evaluate(self, tilt: Array) -> tuple[Array, Array, Array, tuple[Array, ...]]:
@@ -101,14 +101,14 @@ class Problem(NamedTuple):
         self, x: Array, tilt: Array, divergence: Array, signals: tuple[Array, ...], state: State
     ) -> Point:
         """Compute the merit function."""
-        value = self.weight(state) * divergence
+        value = self.merit_kl_weight(state) * divergence
         if (shares := self.family.barrier) is not None:
             value -= state.mu * np.vecdot(shares, np.log((x + TINY) / (shares + TINY)))
         for term, q, estimate in zip(self.terms, signals, state.estimates, strict=True):
             value += term.value(q, state.rho, estimate)
         return Point(value, x, tilt, divergence, signals, state)
 
-    def weight(self, state: State) -> Array:
+    def merit_kl_weight(self, state: State) -> Array:
         """Return the weight of the divergence in the merit function."""
         return np.maximum(self.kl_weight, state.mu) if self.family.n_curved else self.kl_weight
 
@@ -134,9 +134,9 @@ class Problem(NamedTuple):
         """
         x, state = point.x, point.state
         diagonal, slopes, curvatures = np.zeros(x.shape), [], []
-        diagonal[:, : x.shape[-1] - self.n_cells] = self.weight(state)[:, None]
+        diagonal[:, : x.shape[-1] - self.n_cells] = self.merit_kl_weight(state)[:, None]
         if self.family.barrier is not None:
-            diagonal += state.duals
+            diagonal += state.barrier_duals
         for term, q, estimate, multiplier in zip(
             self.terms, point.signals, state.estimates, state.multipliers, strict=True
         ):
@@ -147,7 +147,7 @@ class Problem(NamedTuple):
 
     def gradient(self, point: Point, slopes: Sequence[Array], curvatures: Curvatures) -> Array:
         """Return the gradient in x of the divergence and of terms that have these `slopes`."""
-        gradient = self.weight(point.state)[:, None] * point.tilt
+        gradient = self.merit_kl_weight(point.state)[:, None] * point.tilt
         gradient[:, point.x.shape[-1] - self.n_cells :] = 0
         for slope, (rows, _) in zip(slopes, curvatures, strict=True):
             gradient[:, : rows.shape[1]] += rows.transpose(slope)
@@ -172,15 +172,15 @@ class Problem(NamedTuple):
             if np.count_nonzero(damping):
                 # Negative curvature is damped too, or steps could not cross a flat valley.
                 extra -= np.minimum(damping, 1)[:, None] * np.minimum(extra, 0)
-                shift = damping * self.weight(state)
+                shift = damping * self.merit_kl_weight(state)
             diagonal = convex + extra
         change = family.solve(x, diagonal, curvatures, -gradient[:, None], shift)[:, 0]
         log_x, dx = self.log_prior + point.tilt, x * change
-        fraction = family.limit(change, log_x, damping)
+        fraction = family.step_fraction(change, log_x, damping)
         taken = family.move(fraction * change, log_x)
 
         # The dual variables take their own Newton steps.
-        multipliers, predicted, duals = [], [], state.duals
+        multipliers, predicted, barrier_duals = [], [], state.barrier_duals
         for term, (rows, curvature), slope, old, q in zip(
             self.terms, curvatures, slopes, state.multipliers, point.signals, strict=True
         ):
@@ -189,8 +189,10 @@ class Problem(NamedTuple):
             multipliers.append(term.safeguarded(q, old, new))
             predicted.append(q + fraction * dq if self.second_order else q)
         if shares is not None:
-            duals = np.maximum(barrier_slope - duals * change, (1 - TO_BOUNDARY) * duals)
-        state = State(*state[:4], tuple(multipliers), duals)
+            barrier_duals = np.maximum(
+                barrier_slope - barrier_duals * change, (1 - TO_BOUNDARY) * barrier_duals
+            )
+        state = State(*state[:4], tuple(multipliers), barrier_duals)
 
         trial = self.point(*self.evaluate(point.tilt + taken), state)
         if self.second_order and len(worse := newton.rises(point, trial).nonzero()[0]):
@@ -218,7 +220,7 @@ class Problem(NamedTuple):
                 rhs[:, : rows.shape[1]] += rows.transpose(curvature.times((aim - q)[:, None])[:, 0])
             change = family.solve(point.x, diagonal, curvatures, rhs[:, None], undamped)[:, 0]
             log_x = self.log_prior + point.tilt
-            taken = family.move(family.limit(change, log_x, undamped) * change, log_x)
+            taken = family.move(family.step_fraction(change, log_x, undamped) * change, log_x)
             point = self.point(*self.evaluate(point.tilt + taken), point.state)
         return point
 
@@ -231,14 +233,14 @@ class Problem(NamedTuple):
     def update(self, point: Point, length: Array) -> tuple[Point, Array]:
         """Update ρ, μ and the estimates after a step. Say where nothing was left to update."""
         state, violation = point.state, self.violation(point)
-        growth, met = np.fmax((SHORT_STEP / length) ** 2, 1), violation < REDUCTION
+        growth, tight = np.fmax((SHORT_STEP / length) ** 2, 1), violation < REDUCTION
         least_mu = self.accuracy(point) / 3
         if self.family.barrier is None:
             least_mu = np.maximum(least_mu, self.kl_weight)
-        final = (state.mu <= 2 * least_mu) & (met | (state.rho >= MAX_RHO))
+        final = (state.mu <= 2 * least_mu) & (tight | (state.rho >= MAX_RHO))
         mu = np.minimum(state.mu, np.maximum(state.mu / growth, least_mu))
         needed = np.fmax(violation / state.violation / REDUCTION, 1)
-        rho = np.minimum(state.rho * np.where(met, 1, np.minimum(growth, needed)), self.max_rho)
+        rho = np.minimum(state.rho * np.where(tight, 1, np.minimum(growth, needed)), self.max_rho)
         short = (length < SHORT_STEP)[:, None]
         parts = zip(self.terms, point.signals, state.multipliers, state.estimates, strict=True)
         estimates = tuple([np.where(short, t.estimate(q, new), y) for t, q, new, y in parts])

@@ -3,9 +3,9 @@
 Each round ranges further from the prior, and is run only for the problems that still need it. All
 the problems of a batch use the same random numbers.
 
-If m runs have found w optima, the expected number of optima in all is w (m − 1) / (m − w − 2). The
-search ends once that is below w + ½ (Boender and Rinnooy Kan, 1987), and several runs have
-reached the best. The rule proves nothing.
+If m runs, failures included, have found w optima, the expected number of optima in all is w (m − 1)
+/ (m − w − 2). The search ends once that is below w + ½ (Boender and Rinnooy Kan, 1987), and several
+runs have reached the best. It can end sooner: see `search`. None of these rules proves anything.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ import numpy as np
 
 from umaxent.core.local import descend
 from umaxent.core.log_linear import LEAST_MASS
-from umaxent.core.optima import SAME_POINT, Optima, distinct
+from umaxent.core.optima import SAME_SCORE, Optima, distinct
 from umaxent.core.optimiser import Problem
 from umaxent.core.starts import ROUNDS, SCREENED, max_starts, point_size, starts_of
 from umaxent.core.terms import Equality
@@ -44,8 +44,8 @@ def multistart(
         count = min(planned.n_starts, most)
         if not len(pending) or (number and not count):
             break
-        for rows, ends in solve(number, count, pending):
-            put(optima, rows, distinct(join([take(optima, rows), ends], axis=1)))
+        for subset, ends in solve(number, count, pending):
+            put(optima, subset, distinct(join([take(optima, subset), ends], axis=1)))
         n_runs += count
         done = settled(optima, number)
         if number:
@@ -57,8 +57,8 @@ def multistart(
 def all_found(optima: Optima, m: int, exact: bool) -> Array:
     """Apply the stopping rule. Optima of equal score count once, as a ridge has endless points."""
     with np.errstate(invalid="ignore"):
-        tied = optima.valid[:, 1:] & (np.diff(optima.score, axis=1) < SAME_POINT**2)
-        best = np.abs(optima.score - optima.score[:, :1]) < SAME_POINT**2
+        tied = optima.valid[:, 1:] & (np.diff(optima.score, axis=1) < SAME_SCORE)
+        best = np.abs(optima.score - optima.score[:, :1]) < SAME_SCORE
     w = np.maximum(optima.valid.sum(axis=1) - tied.sum(axis=1), 1)
     enough = (w * (m - 1) <= (w + 0.5) * (m - w - 2)) & (np.vecdot(optima.n_runs, best) >= AGREEING)
     # Tied solutions suggest a symmetry, and then the best may have a very small basin.
@@ -70,17 +70,17 @@ def search(
     seed: int,
     convex: Array,
     *,
-    known: Optima | None = None,
-    unique: Array | bool = False,
-    isolated: Array | bool = False,
+    initial: Optima | None = None,
+    provable: Array | bool = False,
+    two_suffice: Array | bool = False,
     screened: bool = False,
     n_rounds: int = len(ROUNDS),
 ) -> Optima:
-    """Find the best optima of each problem. The first start is the prior, unless some are `known`.
+    """Find the best optima of each problem, from the prior or else from some `initial` optima.
 
-    The search ends at one converged run if the problem is `convex`, and at one solution if that is
-    `unique`. The first round is enough if its best optimum is nearly convex; or if solutions are
-    `isolated`, as where constraints outnumber the weights, and two runs found the only one.
+    One converged run ends the search if the problem is `convex`, or if it is `provable` and the run
+    meets the constraints. The first round, of three runs, ends it if its best optimum is nearly
+    convex; or with `two_suffice`, if two runs found that optimum and none found another.
 
     With `screened`, each later start is the best of many random points, since a likelihood can have
     narrow maxima at large weights.
@@ -89,28 +89,28 @@ def search(
     # One run proves nothing if a state's prior is too low to give it a gradient.
     log_prior = problem.log_prior[:, : problem.family.n_curved]
     regular = ~((log_prior > -np.inf) & (log_prior < np.log(LEAST_MASS) / 2)).any(axis=-1)
-    one_run = (convex | unique) & regular
+    one_run = (convex | provable) & regular
 
     def settled(optima: Optima, number: int) -> Array:
         enough = one_run
         if not number:
-            alone = isolated & (optima.n_runs[:, 0] >= 2) & ~optima.valid[:, 1]
+            alone = two_suffice & (optima.n_runs[:, 0] >= 2) & ~optima.valid[:, 1]
             enough = one_run | regular & (optima.nearly_convex[:, 0] | alone)
         return optima.valid[:, 0] & enough | optima.converged[:, 0] & convex & regular
 
     def solve(number: int, count: int, pending: Array) -> Iterator[tuple[Array, Optima]]:
         entries = point_size(problem) * (count + 1)
         n_tried = min(SCREENED, MAX_ENTRIES // entries + 1) if screened and number else 1
-        for rows in pieces(pending, MAX_ENTRIES // (entries * n_tried)):
-            part = take(problem, rows) if len(rows) < n else problem
+        for subset in pieces(pending, MAX_ENTRIES // (entries * n_tried)):
+            part = take(problem, subset) if len(subset) < n else problem
             tilts, rho = starts_of(part, number, count, n_tried, seed)
             wanted = np.ones(tilts.shape[:2], dtype=bool)
             if not number:
-                wanted[one_run[rows], 1:], wanted[:, 0] = False, known is None
+                wanted[one_run[subset], 1:], wanted[:, 0] = False, initial is None
             if wanted.any():
-                yield rows, ends_from(part, tilts, wanted, rho)
+                yield subset, ends_from(part, tilts, wanted, rho)
 
-    optima = Optima.none(n, size) if known is None else distinct(known)
+    optima = Optima.none(n, size) if initial is None else distinct(initial)
     exact = all(isinstance(term, Equality) for term in problem.terms)
     return multistart(solve, optima, max_starts(problem), settled, exact=exact, n_rounds=n_rounds)
 
@@ -120,5 +120,5 @@ def ends_from(problem: Problem, tilts: Array, wanted: Array, rho: Array) -> Opti
     ends, (owner, place) = Optima.empty(*tilts.shape), np.nonzero(wanted)
     # With no features nothing draws p back, and an interior-point method should begin well inside.
     mu = 1 / (rho[place] if problem.family.n_curved else ROUNDS[0].rhos[0])
-    put(ends, wanted, descend(problem, owner, tilts[wanted], rho[place], mu))
+    put(ends, wanted, descend(problem, owner, tilts[wanted], rho=rho[place], mu=mu))
     return ends

@@ -64,7 +64,7 @@ class Simplex(NamedTuple):
         inside = self.barrier > 0  # An interior-point method needs closer solves.
         return solve_system(x, diagonal + ~inside, curvatures, rhs, FORCING / 10) * inside[:, None]
 
-    def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
+    def step_fraction(self, change: Array, log_x: Array, damping: Array) -> Array:
         return (1.0 if self.barrier is None else to_boundary(change)) / (1 + damping[:, None])
 
     def move(self, change: Array, log_x: Array) -> Array:

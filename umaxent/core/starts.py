@@ -23,8 +23,8 @@ ROUNDS = (
     Round(128, (0.1, 12), (1e3, 1e5, 1e7)),
 )
 # A screened start is the best of so many random points, whose tilts range this far. Its ρ is raised
-# by the greatest of those, so that it is not drawn back.
-SCREENED, FAR = 100, (0.5, 30.0)
+# by this factor, so that it is not drawn back.
+SCREENED, FAR, SCREENED_RHO = 100, (0.5, 30.0), 30
 # A round has only as many starts as take this many multiplications a step: about a second's work.
 MAX_WORK = 2**27
 
@@ -49,7 +49,7 @@ def starts_of(
         return tilts, np.resize(rhos, count)
     merit = screen(problem, tilts)[1].reshape(len(tilts), count, n_tried)
     best = merit.argmin(axis=-1) + n_tried * np.arange(count)
-    return np.take_along_axis(tilts, best[..., None], axis=1), np.resize(rhos, count) * FAR[1]
+    return np.take_along_axis(tilts, best[..., None], axis=1), np.resize(rhos, count) * SCREENED_RHO
 
 
 def central(problem: Problem) -> Array:
@@ -80,11 +80,10 @@ def toward_uniform(problem: Problem, count: int) -> Array:
 
     In a curved family, a state whose prior is tiny has no gradient by which to rise.
     """
-    log_prior = problem.log_prior * (
-        np.arange(problem.log_prior.shape[-1]) < problem.family.n_curved
-    )
-    tilt = problem.family.project(np.where(log_prior > -np.inf, -log_prior, 0)[:, None])
-    return tilt * np.resize([0, 0, 1, 1, 0, 0, 2, 3], count)[:, None]
+    log_prior = problem.log_prior
+    curved = (np.arange(log_prior.shape[-1]) < problem.family.n_curved) & (log_prior > -np.inf)
+    tilt = problem.family.project(np.where(curved, -log_prior, 0)[:, None])
+    return tilt * np.resize([0, 0, 1, 1, 0, 0, 2, 3], count)[:, None]  # Multiples of the way.
 
 
 def screen(problem: Problem, tilts: Array) -> tuple[Array, Array]:

@@ -2,10 +2,10 @@
 
     Penalty    adds  weight · f(q)  to the objective
     Equality   requires  q = target
-    Bound      requires  f(q) <= radius² / 2
+    Bound      requires  f(q) − floor <= radius² / 2
 
 Constraints enter by the augmented Lagrangian (Nocedal and Wright, chapter 17), with a penalty
-parameter ρ and an `estimate` y of their multipliers. With d = √(2 f) they add
+parameter ρ and an `estimate` y of their multipliers. With d = √(2 (f − floor)) they add
 
     y · (q − target) + ½ ρ ‖q − target‖²     and     ½ ρ (d − radius + y / ρ)₊² − y² / 2ρ.
 
@@ -80,7 +80,7 @@ class Term(Protocol):
 
 
 class Penalty(NamedTuple):
-    """A term of the objective, such as the likelihood. The penalty parameter ρ has no effect."""
+    """A term of the objective, such as the likelihood."""
 
     rows: Any
     function: Function

@@ -93,17 +93,17 @@ class Inputs(NamedTuple):
             )
         return self._replace(structure=structure)
 
-    def model(self, rows: Array) -> Model:
+    def model(self, subset: Array) -> Model:
         """Return the problems at these positions of the flattened batch."""
-        index = np.unravel_index(rows, self.shape) if self.shape else None
+        index = np.unravel_index(subset, self.shape) if self.shape else None
 
         def pick(array: Any, n_axes: int) -> Any:
             if not isinstance(array, np.ndarray):
                 return array
-            if len(rows) == 1 and array.ndim == n_axes:
+            if len(subset) == 1 and array.ndim == n_axes:
                 return array[None]
             if array.ndim == n_axes == 2:
-                return np.broadcast_to(array, (len(rows), *array.shape))
+                return np.broadcast_to(array, (len(subset), *array.shape))
             return np.broadcast_to(array, self.shape + array.shape[array.ndim - n_axes :])[index]
 
         exact: list[Source] = []
@@ -138,8 +138,8 @@ class Inputs(NamedTuple):
         size = self.chunk_size()
         parts = []
         for start in range(0, max(n, 1), size):
-            rows = np.arange(start, min(start + size, n))
-            parts.append(function(self.model(rows), *(extra[rows] for extra in extras)))
+            subset = np.arange(start, min(start + size, n))
+            parts.append(function(self.model(subset), *(extra[subset] for extra in extras)))
         return join(parts)
 
     def chunk_size(self) -> int:

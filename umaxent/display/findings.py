@@ -47,7 +47,7 @@ def work(fit: Fit) -> int:
 
 def attempt(fit: Fit, key: Any, compute: Callable[[], Any], affordable: bool, call: str) -> Any:
     """Return what `compute` gives, or `Missing`. Once found, it shows in every display."""
-    known = fit.known
+    known = fit.cache
     if key not in known and affordable:
         try:
             known[key] = compute()
@@ -58,7 +58,7 @@ def attempt(fit: Fit, key: Any, compute: Callable[[], Any], affordable: bool, ca
 
 def diagnostic(fit: Fit, name: str, budget: int) -> Any:
     """Return this attribute of the fit, or `Missing`."""
-    cached = name in vars(fit) or (name == "p_value" and "goodness" in fit.known)
+    cached = name in vars(fit) or (name == "p_value" and "goodness" in fit.cache)
     return attempt(fit, name, lambda: getattr(fit, name), cached or work(fit) <= budget, name)
 
 

@@ -27,30 +27,32 @@ def take_limits(
     that is merely improbable keeps its probability, and so does one that is needed to explain a
     signal.
     """
+    # Among very many states, small probabilities can add up to a mass that matters.
     unit = min(1, 100 / solution.p.shape[-1])
     small = (solution.p < VANISHING * unit) & (model.prior > 0)
     if not small.any() or isinstance(family, ImplicitBasis):
         return solution
     basis = family.rows if isinstance(family, Basis) else family.matrix
-    rows = np.flatnonzero(small.any(axis=-1) & solution.feasible)
+    subset = np.flatnonzero(small.any(axis=-1) & solution.feasible)
     slow = SLOWER if model.exact and isinstance(family, Basis) else ()
     for level in (VANISHING, *slow):
-        part, p = take((model, solution.p), rows)
+        part, p = take((model, solution.p), subset)
         vanishing = (p < np.minimum(level * unit, p.max(axis=-1, keepdims=True) / 2)) & (
             part.prior > 0
         )
         kept = ~vanishing & (p > 0)
-        vanishing &= receding(basis[rows], solution.tilt[rows], kept, part.prior > 0)
+        vanishing &= receding(basis[subset], solution.tilt[subset], kept, part.prior > 0)
         limit = np.where(vanishing, 0, p)
         limit /= limit.sum(axis=-1, keepdims=True)
         residual, before = part.residual(limit), part.residual(p)
+        # A limit must meet the signals about as well as p, and a slow one far better: to rounding.
         allowed = 4 * before + 1e-13 if level == VANISHING else np.minimum(before / 10, 1e-15)
         sound = vanishing.any(axis=-1) & (residual <= np.minimum(allowed, model.tolerance))
         for source in (*part.exact, *part.sampled):
             sound &= ((source.signals(limit) > 0) | (source.values == 0)).all(axis=-1)
-        solution.p[rows[sound]], solution.residual[rows[sound]] = limit[sound], residual[sound]
-        solution.boundary[rows[sound]] = True
-        if not len(rows := rows[~sound]):
+        solution.p[subset[sound]], solution.residual[subset[sound]] = limit[sound], residual[sound]
+        solution.boundary[subset[sound]] = True
+        if not len(subset := subset[~sound]):
             break
     return solution
 

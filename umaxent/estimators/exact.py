@@ -8,9 +8,9 @@ With features it is program 7. That is not convex, despite the paper's Theorem 1
 two members of a log-linear family is in general not a member. The steps are:
 
 1. `pose` finds orthogonal bases of the features and of the constraints.
-2. `umaxent.core.search` runs an augmented Lagrangian method in the weights, from many starts.
-3. `restored` measures the best point in the user's own signals, and tries again if it misses them.
-4. `take_limits` sets p to zero where the weights tend to infinity.
+2. `umaxent.core.search` runs an augmented Lagrangian method in the weights, from 1 to 197 starts.
+3. The best point is measured in the user's own signals. `restore_feasibility` acts if it misses
+them. 4. `take_limits` sets p to zero where the weights tend to infinity.
 
 The answer is marked optimal only if the family is convex, the signals fix the features' means, or p
 solves program 6 too. Infeasible means that no solution was found, not that there is none.
@@ -22,7 +22,7 @@ import numpy as np
 
 from umaxent.core.dual import solve_dual, solve_large_dual
 from umaxent.core.local import descend
-from umaxent.core.optimiser import MAX_RHO, WARM_RHO
+from umaxent.core.optimiser import WARM_RHO
 from umaxent.core.search import search
 from umaxent.core.starts import central
 from umaxent.core.terms import Penalty, Squares
@@ -36,6 +36,10 @@ from umaxent.numerics.spans import CHANNEL_RANK
 
 # A signal rarer than this part of an even share is preconditioned as if it were not.
 LEAST_SHARE = 1e-8
+# The weight of squared errors in the signals, at which an error of 1e-8 counts about 1.
+LEAST_SQUARES = 1e16
+# Two solves of one problem agree in their divergence to this, even at a limit.
+SLIGHT = 1e-6
 
 
 def solve_exact(model: Model, seed: int) -> Solution:
@@ -44,28 +48,65 @@ def solve_exact(model: Model, seed: int) -> Solution:
     if not model.exact:
         return Solution.of(model.prior.copy(), np.zeros(model.prior.shape), optimal=True)
     posed = pose(model)
+    if model.features is None and posed.span is None:
+        return solve_large_program_6(model, posed, seed)
+    solution = attempt(model, posed, seed)
+    if len(subset := np.flatnonzero(~solution.feasible)):
+        put(solution, subset, restore_feasibility(*take((model, posed, solution), subset), seed))
+    # Program 6's answer lies in the family whose features are the channel's rows.
+    return take_limits(model, solution, posed.basis or posed.problem.terms[0].rows)
+
+
+def attempt(model: Model, posed: Posed, seed: int) -> Solution:
+    """Solve in well-scaled rows, and judge the answer by its residual in the user's own signals."""
+    problem, span, convex, provable, isolated = posed
     if model.features is None:
-        return solve_program_6(model, posed, seed)
-    problem, span, convex, unique, isolated = posed
-    optima = search(problem, seed, convex, unique=unique, isolated=isolated)
-    solution = Solution.best_of(optima, unique)
+        point = solve_dual(problem.terms[0].rows.matrix, model.log_prior)[0]
+        return Solution.of(point.p, point.tilt, optimal=True).measured(model)
+    optima = search(problem, seed, convex, provable=provable, two_suffice=isolated)
+    solution = Solution.best_of(optima, provable)
     if span is not None:
         # If the tilt is a combination of the channel's rows, p solves program 6 too.
         support, directions = model.prior > 0, span.leading(CHANNEL_RANK)
         tilt = centre(solution.tilt, even_on(support)) * support
         beside = tilt - np.vecmat(np.matvec(directions, tilt), directions)
         solution.optimal[...] |= np.abs(beside).max(axis=-1) < INSIDE
-    return take_limits(model, restored(model, posed, solution), posed.basis)
+    solution.converged[...] = True
+    return solution.measured(model)
 
 
-def solve_program_6(model: Model, posed: Posed, seed: int) -> Solution:
-    """Solve the dual by Newton's method, or by L-BFGS if the channel is too large to decompose."""
+def restore_feasibility(model: Model, posed: Posed, solution: Solution, seed: int) -> Solution:
+    """Try again where the signals were missed, before the problem is called infeasible.
+
+    Well-scaled rows magnify any rounding in P(Y) along the channel's weak directions. So find the
+    signals that the family comes nearest to in unscaled squared error, and solve for those.
+    """
+    rows, n = model.constraints(), len(model.prior)
+    squares = Squares(np.zeros((n, 1)), np.ones((n, rows.shape[0])))
+    terms = Penalty(rows, squares, np.full((n, 1), LEAST_SQUARES)), *posed.problem.terms[1:]
+    problem = posed.problem._replace(
+        kl_weight=np.zeros(n), terms=terms, absolute=1e-6, second_order=True
+    )
+    # With no features the interior-point method starts afresh, from the middle.
+    tilt, mu = (
+        (central(problem), LEAST_SQUARES / 100) if model.features is None else (solution.tilt, 0)
+    )
+    end = descend(problem, np.arange(n), tilt, rho=WARM_RHO, mu=mu)
+    nearest = Solution.of(end.x, end.tilt, optimal=False).measured(model)
+    nearer = np.flatnonzero(~(solution.residual <= nearest.residual))
+    put(solution, nearer, take(nearest, nearer))
+    if len(met := np.flatnonzero(solution.feasible)):
+        part, p, tilt = take((model, solution.p, solution.tilt), met)
+        restated = part._replace(exact=tuple(s._replace(values=s.signals(p)) for s in part.exact))
+        again = attempt(restated, pose(restated), seed).measured(part)
+        better = again.feasible & (np.vecdot(again.p, again.tilt) <= np.vecdot(p, tilt) + SLIGHT)
+        put(solution, met[better], take(again, better))
+    return solution
+
+
+def solve_large_program_6(model: Model, posed: Posed, seed: int) -> Solution:
+    """Solve the dual by L-BFGS, for a channel that is too large to decompose."""
     rows, _, _, target = posed.problem.terms[0]
-    if posed.span is not None:
-        # The answer lies in the family whose features are the channel's rows.
-        point = solve_dual(rows.matrix, model.log_prior)[0]
-        solution = Solution.of(point.p, point.tilt, optimal=True)
-        return take_limits(model, restored(model, posed, solution), rows)
     probs = np.concatenate([source.values for source in model.exact], axis=-1)
 
     def refresh(step: int, p: Array) -> Preconditioner | None:
@@ -85,30 +126,3 @@ def solve_program_6(model: Model, posed: Posed, seed: int) -> Solution:
     # Infeasibility is claimed only when the dual proves it.
     met = residual <= model.tolerance
     return solution._replace(residual=residual, converged=met, optimal=solution.optimal & met)
-
-
-def restored(model: Model, posed: Posed, solution: Solution) -> Solution:
-    """Judge each point by its residual in the user's own signals, after feasibility restoration.
-
-    The solver scales up a channel's directions of small singular value, and with them any rounding
-    in P(Y). So before a problem is called infeasible, minimise the unscaled squared error.
-    """
-    residual = model.residual(solution.p)
-    if len(rows := np.flatnonzero(~(residual <= model.tolerance))):
-        part, problem = take((model, posed.problem), rows)
-        plain, ones = part.constraints(), np.ones(len(rows))
-        squares = Squares(np.zeros((len(rows), 1)), np.ones((len(rows), plain.shape[0])))
-        terms = Penalty(plain, squares, 100 * MAX_RHO * ones[:, None]), *problem.terms[1:]
-        problem = problem._replace(
-            kl_weight=0 * ones, terms=terms, absolute=1e-6, second_order=True
-        )
-        # With no features the interior-point method starts afresh, from the middle.
-        free = model.features is None
-        tilt = central(problem) if free else solution.tilt[rows]
-        end = descend(problem, np.arange(len(rows)), tilt, WARM_RHO, free * MAX_RHO)
-        found = end.x, end.tilt, part.residual(end.x)
-        nearer = np.flatnonzero(~(residual[rows] <= found[-1]))
-        put((solution.p, solution.tilt, residual), rows[nearer], take(found, nearer))
-    # Any feasible point is an answer, if not a proved one.
-    solution.converged[...] = True
-    return solution.judged(residual, residual <= model.tolerance)

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from umaxent.core.likelihood import Statistic
-from umaxent.core.optima import Optima, distinct
+from umaxent.core.optima import SAME_SCORE, Optima, distinct
 from umaxent.core.optimiser import Problem
 from umaxent.core.search import ends_from
-from umaxent.estimators.model import TIE
 from umaxent.numerics.batch import Array, join, put
 from umaxent.tables.rows import Structure
 
@@ -74,7 +73,7 @@ def relabelled(problem: Problem, optima: Optima) -> Optima:
     # Known states or raters can make another labelling better than any in the guess's. That stays.
     swapped = (as_guessed(structure, optima.x[own]) != optima.x[own]).any(axis=-1)
     least = np.min(optima.score, axis=1, where=optima.valid & ~swapped, initial=np.inf)
-    swapped &= optima.score > least[:, None] - TIE
+    swapped &= optima.score > least[:, None] - SAME_SCORE
     put((optima.score, optima.met, optima.converged), swapped, (np.inf, False, False))
     return distinct(optima)
 

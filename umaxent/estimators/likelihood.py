@@ -13,22 +13,24 @@ import numpy as np
 from umaxent.core.columns import has_sparse_optima
 from umaxent.core.likelihood import Deviance, Statistic
 from umaxent.core.local import descend
-from umaxent.core.optima import Optima
+from umaxent.core.optima import SAME_SCORE, Optima
 from umaxent.core.optimiser import WARM_RHO, Problem
 from umaxent.core.simplex import Simplex
 from umaxent.core.terms import Equality, Penalty
 from umaxent.estimators.boundary import take_limits
+from umaxent.estimators.deviance import deviance
 from umaxent.estimators.exact import solve_exact
 from umaxent.estimators.maxima import find_maxima
-from umaxent.estimators.model import TIE, Model, Solution, Source
-from umaxent.estimators.posing import Posed, deviance, pose, pose_counts
+from umaxent.estimators.model import Model, Solution, Source
+from umaxent.estimators.posing import Posed, pose, pose_counts
 from umaxent.numerics.batch import Array, put, take
 from umaxent.numerics.linear import ROUNDING, TINY, Curvature
 
 # A local optimum is listed as an alternative if its log-likelihood is within this of the best:
 # about what a 95% test on two parameters could not tell apart.
 RIVAL = 3.0
-# A direction of p whose relative effect on the signals is below this is taken to have none.
+# A direction of p whose relative effect on the signals is below this is taken to have none. As a
+# ridge it is the curvature of such a direction, and in inference it is the cutoff of ranks.
 UNSEEN = 1e-11
 
 
@@ -46,13 +48,13 @@ def maximise(posed: Posed, statistic: Statistic, seed: int) -> Optima:
     problem = problem._replace(absolute=np.clip(0.01 / statistic.size, ROUNDING, problem.absolute))
     if posed.basis is not None:
         return find_maxima(problem, seed, posed.convex, screened=True)
-    known = None
+    initial = None
     if has_sparse_optima(problem) and posed.convex.all():
         own = descend(
-            problem, np.arange(len(statistic.size)), by_em(problem), 1, 10 / statistic.size
+            problem, np.arange(len(statistic.size)), by_em(problem), rho=1, mu=10 / statistic.size
         )
-        known = take(own, np.s_[:, None])
-    optima = find_maxima(problem, seed, posed.convex, known, isolated=True)
+        initial = take(own, np.s_[:, None])
+    optima = find_maxima(problem, seed, posed.convex, initial)
     empty_states(problem, statistic, take(optima, np.s_[:, 0]))
     return optima
 
@@ -65,13 +67,15 @@ def empty_states(problem: Problem, statistic: Statistic, best: Optima) -> None:
     zero &= np.isfinite(statistic.at(x * ~zero))[:, None]
     # Where the signals hardly tell states apart, the barrier leaves a mass that matters on the
     # vanishing ones. Solve again without them.
-    if len(rows := np.flatnonzero(np.vecdot(zero, x) > 100 * problem.absolute)):
-        part, kept = take((problem, ~zero), rows)
+    if len(subset := np.flatnonzero(np.vecdot(zero, x) > 100 * problem.absolute)):
+        part, kept = take((problem, ~zero), subset)
         family = part.family.restricted(kept)
         part = part._replace(family=family, log_prior=np.where(kept, part.log_prior, -np.inf))
-        again = descend(part, np.arange(len(rows)), tilt[rows], WARM_RHO, 1e3 * part.absolute)
-        tilt[rows[again.valid]] = again.tilt[again.valid]
-        zero[rows[~again.valid]] = False
+        again = descend(
+            part, np.arange(len(subset)), tilt[subset], rho=WARM_RHO, mu=1e3 * part.absolute
+        )
+        tilt[subset[again.valid]] = again.tilt[again.valid]
+        zero[subset[~again.valid]] = False
     x[...], tilt[...] = problem.evaluate(tilt + np.log(TINY) * zero)[:2]
     x[zero] = 0
 
@@ -84,7 +88,7 @@ def by_em(problem: Problem, n_steps: int = 3) -> Array:
     return np.log(p + TINY) - np.where(p > 0, problem.log_prior, 0)
 
 
-def kept(optima: Optima) -> Array:
+def tilts_of(optima: Optima) -> Array:
     """Return each problem's maxima, as `Solution.maxima` holds them."""
     maxima, valid = np.empty(len(optima.x), dtype=object), optima.met.copy()
     valid[:, 0] = True
@@ -95,7 +99,7 @@ def kept(optima: Optima) -> Array:
 
 def best_of(optima: Optima, proved: Any, problem: Problem, size: Array) -> Solution:
     """Return the best optimum of a likelihood of `size` counts, with its close rivals."""
-    tie = TIE / size + 3 * (problem.absolute + problem.relative * np.abs(optima.score[:, 0]))
+    tie = SAME_SCORE / size + 3 * (problem.absolute + problem.relative * np.abs(optima.score[:, 0]))
     return Solution.best_of(optima, proved, RIVAL / size, problem.n_cells, tie)
 
 
@@ -109,14 +113,14 @@ def solve_ml(model: Model, seed: int) -> Solution:
         solution.boundary[...] = ((solution.p == 0) & (model.prior > 0)).any(axis=-1)
     else:
         solution = take_limits(fitted, solution, posed.basis)
-    return solution.measured(model)._replace(maxima=kept(optima))
+    return solution.measured(model)._replace(maxima=tilts_of(optima))
 
 
 def break_ties(model: Model, posed: Posed, solution: Solution, seed: int) -> Solution:
     """Of the distributions that give the fitted signals, take the most entropic."""
-    rows = np.flatnonzero((solution.tied | can_move(model, posed, solution)) & solution.converged)
-    if len(rows):
-        put(solution, rows, most_entropic(*take((model, solution), rows), seed))
+    subset = np.flatnonzero((solution.tied | can_move(model, posed, solution)) & solution.converged)
+    if len(subset):
+        put(solution, subset, most_entropic(*take((model, solution), subset), seed))
     return solution
 
 
@@ -125,8 +129,8 @@ def can_move(model: Model, posed: Posed, solution: Solution) -> Array:
     p, problem = solution.p, posed.problem
     rows, function, _ = statistic = deviance(model)
     q = rows.apply(p)
-    seen = Deviance(np.sign(function.share) * q, q + (q == 0), function.lossy)
-    curvatures = [(rows, seen.curvature(q, 0 * q))]
+    at_fit = Deviance(np.sign(function.share) * q, q + (q == 0), function.lossy)
+    curvatures = [(rows, at_fit.curvature(q, 0 * q))]
     curvatures += [(t.rows, Curvature(t.scale)) for t in problem.terms if isinstance(t, Equality)]
     family, rhs = posed.family_of_p, UNSEEN * solution.tilt * (p > 0)
     if has_sparse_optima(penalised(problem, statistic, 0.0)) and (p == 0).any():
@@ -135,7 +139,7 @@ def can_move(model: Model, posed: Posed, solution: Solution) -> Array:
         p, rhs, family = p[:, states], rhs[:, states], Simplex(p[:, states])
     with np.errstate(all="ignore"):
         change = family.solve(p, np.full_like(p, UNSEEN), curvatures, rhs[:, None], 0 * p[:, 0])
-    return ~(np.vecdot(p, change[:, 0] ** 2) < TIE)
+    return ~(np.vecdot(p, change[:, 0] ** 2) < SAME_SCORE)
 
 
 def most_entropic(model: Model, solution: Solution, seed: int) -> Solution:
@@ -159,14 +163,18 @@ def most_entropic(model: Model, solution: Solution, seed: int) -> Solution:
         model._replace(exact=tuple(sources), prior=prior / prior.sum(axis=-1, keepdims=True)), seed
     )
     tilt = model.tilt_of(found.p) if model.features is None else found.tilt
-    higher = np.vecdot(found.p, tilt) <= np.vecdot(p, solution.tilt) + TIE
+    no_further = np.vecdot(found.p, tilt) <= np.vecdot(p, solution.tilt) + SAME_SCORE
     statistic = deviance(model)
     loses = statistic.at(found.p) > statistic.at(p) + statistic.rounding
-    rows = np.flatnonzero(found.feasible & higher & ~loses)
-    for row in rows[found.tied[rows] | solution.tied[rows]]:
+    subset = np.flatnonzero(found.feasible & no_further & ~loses)
+    for row in subset[found.tied[subset] | solution.tied[subset]]:
         others = np.vstack([found.alternatives[row], p[row], solution.alternatives[row]])
         rounded = np.vstack([found.p[row], others]).round(4)
         distinct = np.unique(rounded, axis=0, return_index=True)[1]
         solution.alternatives[row] = others[np.sort(distinct)[1:] - 1]
-    put((solution.p, solution.tilt, solution.tied), rows, take((found.p, tilt, found.tied), rows))
+    put(
+        (solution.p, solution.tilt, solution.tied),
+        subset,
+        take((found.p, tilt, found.tied), subset),
+    )
     return solution

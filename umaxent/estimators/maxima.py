@@ -1,10 +1,9 @@
 """The maxima of a likelihood, where channel tables may be unknowns too.
 
-With no features and known channels there is one maximum. Unknown tables can add others, so those
-problems are searched too, unless the first maximum shows that the data hold the tables in place.
+Features, unknown tables and several samples that lose events can each give several maxima. Where
+tables are the only cause, the search ends at the first maximum if the data hold them in place
+there.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -21,21 +20,29 @@ SLIGHT = 0.1
 
 
 def find_maxima(
-    problem: Problem, seed: int, convex: Array, known: Optima | None = None, **options: Any
+    problem: Problem,
+    seed: int,
+    convex: Array,
+    initial: Optima | None = None,
+    *,
+    screened: bool = False,
 ) -> Optima:
-    """The arguments are those of `umaxent.core.search.search`. The last term is the likelihood."""
-    if not problem.n_cells:
-        return search(problem, seed, convex, known=known, **options)
+    """See `umaxent.core.search.search`. The problem's last term is the likelihood."""
+    learned = problem.n_cells and problem.family.layout.learned
     if problem.family.n_curved:
-        optima = search(problem, seed, convex, known=known, **options)
+        optima = search(problem, seed, convex, initial=initial, screened=screened)
+    elif not problem.n_cells:
+        optima = search(problem, seed, convex, initial=initial, two_suffice=True)
     else:
-        optima = search(problem, seed, np.ones_like(convex), n_rounds=1)
-        if len(rows := np.flatnonzero(may_have_others(problem, take(optima, np.s_[:, 0])))):
-            part, first = take((problem, optima), rows)
+        optima = search(problem, seed, np.ones_like(convex), initial=initial, n_rounds=1)
+        if len(subset := np.flatnonzero(may_have_others(problem, take(optima, np.s_[:, 0])))):
+            part, first = take((problem, optima), subset)
             # A few items give learned tables more maxima than any number of rounds would find.
-            n_rounds = 2 if problem.family.layout.learned else len(ROUNDS)
-            put(optima, rows, search(part, seed, convex[rows], known=first, n_rounds=n_rounds))
-    return relabelled(problem, optima) if problem.family.layout.learned else optima
+            n_rounds = 2 if learned else len(ROUNDS)
+            put(
+                optima, subset, search(part, seed, convex[subset], initial=first, n_rounds=n_rounds)
+            )
+    return relabelled(problem, optima) if learned else optima
 
 
 def may_have_others(problem: Problem, best: Optima) -> Array:

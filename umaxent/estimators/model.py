@@ -6,15 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.likelihood import LEAST_SIGNAL, likeliest
-from umaxent.core.optima import Optima
+from umaxent.core.optima import SAME_SCORE, Optima
 from umaxent.core.terms import Bound
 from umaxent.numerics.batch import Array
 from umaxent.numerics.linear import ROUNDING, TINY
 from umaxent.numerics.operator import Operator
 from umaxent.tables.rows import Structure
-
-# Optima whose objectives are this close are tied.
-TIE = 1e-8
 
 
 class Source(NamedTuple):
@@ -146,15 +143,13 @@ class Solution(NamedTuple):
     cells: Array  # of the calibrated tables, if they were fitted
     residual: Array  # the largest violation of a constraint
     feasible: Array
-    converged: Array
+    converged: Array  # under constraints alone any feasible point is an answer, so this is true
     optimal: Array  # proved to be the global optimum
     boundary: Array  # p is a limit at infinite weights, or has zeros that the prior does not
     tied: Array  # an alternative is as good as p
     alternatives: Array  # of objects: an array of shape (n_found, n_states) for each problem
-    penalty: Array  # c, the weight of KL(p ‖ prior) against the log-likelihood; 0 if there is none
-    maxima: (
-        Array  # of objects: the tilt at each maximum of the likelihood found, best first; or None
-    )
+    penalty: Array  # the default's mean c (see `umaxent.estimators.default`); otherwise 0
+    maxima: Array  # of objects: the tilts of the likelihood's maxima, best first; or None
 
     @classmethod
     def of(cls, x: Array, tilt: Array, *, optimal: Array | bool, n_cells: int = 0) -> "Solution":
@@ -166,9 +161,21 @@ class Solution(NamedTuple):
         feasible, converged = np.ones((2, n), dtype=bool)
         boundary, tied, proved = np.zeros((3, n), dtype=bool)
         proved |= optimal
-        flags = feasible, converged, proved, boundary, tied
         p, tilt, cells = x[:, :n_states], tilt[:, :n_states], x[:, n_states:]
-        return cls(p, tilt, cells, residual, *flags, alternatives, penalty, maxima)
+        return cls(
+            p,
+            tilt,
+            cells,
+            residual,
+            feasible,
+            converged,
+            proved,
+            boundary,
+            tied,
+            alternatives,
+            penalty,
+            maxima,
+        )
 
     @classmethod
     def best_of(
@@ -177,7 +184,7 @@ class Solution(NamedTuple):
         proved: Array,
         within: Array | float = np.inf,
         n_cells: int = 0,
-        tie: Array | float = TIE,
+        tie: Array | float = SAME_SCORE,
     ) -> "Solution":
         """Take the best optimum, and list the others whose score is `within` so much of it.
 

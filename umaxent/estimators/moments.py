@@ -45,8 +45,8 @@ def match_few(model: Model, moments: Array) -> Solution:
     gaps = (features.dense() - moments[..., None]) / error_unit(features, moments)[..., None]
     log_prior = model.log_prior
     point, rows = solve_dual(gaps, log_prior)[0], gaps
-    if not np.abs(point.x).max(initial=0) < WELL_POSED:
-        hard, rows = np.flatnonzero(~(np.abs(point.x).max(axis=-1) < WELL_POSED)), gaps.copy()
+    if not np.abs(point.y).max(initial=0) < WELL_POSED:
+        hard, rows = np.flatnonzero(~(np.abs(point.y).max(axis=-1) < WELL_POSED)), gaps.copy()
         better = well_scaled(span_of(gaps[hard], model.prior[hard] > 0))[0]
         rows[hard], size = 0, better.shape[1]
         rows[hard, :size] = better
@@ -73,7 +73,7 @@ def match_many(model: Model, moments: Array) -> Solution:
     errors = np.abs(rows.apply(point.p) - moments) / error_unit(rows, moments)
     residual = errors.max(axis=-1)
     met = residual <= model.tolerance
-    doubtful = not (met and np.abs(point.x * spread).max() < WELL_POSED / 10)
+    doubtful = not (met and np.abs(point.y * spread).max() < WELL_POSED / 10)
     if doubtful and not rows.is_compressed:
         return match_few(model, moments)
     solution = Solution.of(point.p, point.tilt, optimal=True).judged(residual, ~refuted)

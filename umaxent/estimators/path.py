@@ -50,7 +50,7 @@ class Stage(NamedTuple):
     variance: Array  # of the tilt, under p
     # d log variance / d log(1 / c). It is 2 before a direction is fitted and 0 after, and through a
     # blur it stays near 1. At the first stage it is taken to be 1.5.
-    power: Array
+    exponent: Array
     converged: Array
 
     @classmethod
@@ -68,9 +68,19 @@ class Stage(NamedTuple):
         )
         signs = probes(problem.terms[-1], point, seed)
         response = np.zeros((*signs.shape[:2], point.x.shape[-1]))
-        far = zero + np.inf
-        reached = point.tilt, far, far, zero, far, zero, zero
-        return cls(problem, point, size, signs, response, *reached, zero == 0)
+        infinite = dict.fromkeys(("penalty", "deviance", "z"), zero + np.inf)
+        zeros = dict.fromkeys(("n_parameters", "variance", "exponent"), zero)
+        return cls(
+            problem,
+            point,
+            size,
+            signs,
+            response,
+            point.tilt,
+            converged=zero == 0,
+            **infinite,
+            **zeros,
+        )
 
     @property
     def likelihood(self) -> Any:
@@ -80,11 +90,6 @@ class Stage(NamedTuple):
     def is_last(self) -> Array:
         """Whether the path cannot go on."""
         return ~self.converged | (self.penalty < ROUNDING)
-
-    @property
-    def summary(self) -> Array:
-        """The tilt, then log c and the log of the variance: what is averaged over stages."""
-        return np.column_stack([self.tilt, np.log(self.penalty), np.log(self.variance)])
 
     def next(self, penalty: Array) -> "Stage":
         """Take the step to this penalty."""
@@ -115,14 +120,17 @@ class Stage(NamedTuple):
         )
 
         variance = np.matvec(response**2, x * of_p(problem)).sum(axis=-1) + TINY
-        # Over a step that is shorter than usual, the last power stands for the rest.
+        # Over a step that is shorter than usual, the last exponent stands for the rest.
         width = np.log(self.penalty / penalty)
-        excess = np.log(variance / self.variance) - self.power * width
-        power = np.where(
-            width < np.inf, self.power + excess / np.maximum(width, np.log(RATIO)), 1.5
+        excess = np.log(variance / self.variance) - self.exponent * width
+        exponent = np.where(
+            width < np.inf, self.exponent + excess / np.maximum(width, np.log(RATIO)), 1.5
         )
-        reached = tilt, penalty, 2 * size * function.value(q), n_parameters, z, variance, power
-        return Stage(problem, point, size, self.signs, response, *reached, converged)
+        deviance = 2 * size * function.value(q)
+        measures = deviance, n_parameters, z, variance, exponent
+        return Stage(
+            problem, point, size, self.signs, response, tilt, penalty, *measures, converged
+        )
 
 
 def moved(problem: Problem, tilt: Array) -> Problem:
@@ -140,8 +148,8 @@ def proximal_step(problem: Problem, x: Array, signals: Any, state: State) -> tup
 
 def of_p(problem: Problem) -> Array:
     """Mark the unknowns that are not cells of tables."""
-    size = problem.log_prior.shape[-1]
-    return np.arange(size) < size - problem.n_cells
+    n_unknowns = problem.log_prior.shape[-1]
+    return np.arange(n_unknowns) < n_unknowns - problem.n_cells
 
 
 def probes(term: Any, point: Point, seed: int) -> Array:
@@ -150,11 +158,12 @@ def probes(term: Any, point: Point, seed: int) -> Array:
     They are taken in an order that the data fix, so that γ does not depend on the user's order.
     """
     rows, share = term.rows.at(point.x), term.function.share
-    n_rows, size = share.shape[-1], point.x.shape[-1]
-    exact = n_rows <= min(PROBES, 2 * MAX_ENTRIES // size)
-    count = n_rows if exact else int(np.clip(PROBE_ENTRIES // max(n_rows, size), 1, PROBES))
+    n_seen, n_unknowns = (share > 0).sum(axis=-1), point.x.shape[-1]
+    fewer = np.clip(PROBE_ENTRIES // np.maximum(n_seen, n_unknowns), 1, PROBES)
+    count = np.where(n_seen <= min(PROBES, 2 * MAX_ENTRIES // n_unknowns), n_seen, fewer)[:, None]
     ratio = np.fmin(share / point.signals[-1], 1 / np.sqrt(TINY))
     key = np.where(share > 0, share * rows.apply(rows.transpose(ratio) * point.x), np.inf)
     rank = key.astype(np.float32).argsort(axis=-1, kind="stable").argsort(axis=-1)
-    signs = np.random.default_rng(seed).choice([-1.0, 1.0], n_rows)[rank]
-    return (rank[:, None] % count == np.arange(count)[:, None]) * (signs * (share > 0))[:, None]
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], share.shape[-1])[rank]
+    own = (rank % count)[:, None] == np.arange(count.max(initial=1))[:, None]
+    return own * (signs * (share > 0))[:, None]

@@ -2,7 +2,8 @@
 
     minimise  KL(p ‖ prior)  subject to  statistic(p) <= the χ² quantile
 
-Either the answer without the counts lies inside the region, or the answer is on its edge.
+If the answer without the counts lies inside the region, that is the answer. Otherwise the region is
+one more constraint.
 """
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from umaxent.core.likelihood import Statistic
 from umaxent.core.search import search
 from umaxent.core.terms import EDGE, Bound, Squares
+from umaxent.estimators.deviance import deviance
 from umaxent.estimators.exact import solve_exact
 from umaxent.estimators.model import Model, Solution
-from umaxent.estimators.posing import deviance, pose
+from umaxent.estimators.posing import pose
 from umaxent.numerics import chi_squared
 from umaxent.numerics.batch import join, put, take
 from umaxent.numerics.linear import ROUNDING
@@ -22,6 +24,7 @@ from umaxent.numerics.operator import Operator
 def solve_region(model: Model, statistic: Statistic, cutoff: float, seed: int) -> Solution:
     solution = solve_exact(model, seed)
     outside = np.flatnonzero((statistic.at(solution.p) > cutoff) & solution.feasible)
+    drop_alternatives_outside(solution, statistic, cutoff)
     if len(outside):
         model, statistic = take((model, statistic), outside)
         (rows, function, size), posed = statistic, pose(model)
@@ -29,18 +32,26 @@ def solve_region(model: Model, statistic: Statistic, cutoff: float, seed: int) -
         problem = posed.problem._replace(terms=(*posed.problem.terms, bound))
         convex = posed.convex & all(source.efficiency is None for source in model.sampled)
         found = Solution.best_of(search(problem, seed, convex), convex)
-        # Any feasible point is an answer, if not a proved one.
         found.converged[...] = True
         # If the region is empty, the search may miss the exact signals too. Return the point that
         # meets them, so that the failure is reported as the region's.
-        torn = np.flatnonzero(model.residual(found.p) > model.tolerance)
-        put(found, torn, take(solution, outside[torn]))
+        misses_exact = np.flatnonzero(model.residual(found.p) > model.tolerance)
+        put(found, misses_exact, take(solution, outside[misses_exact]))
         put(solution, outside, within_region(found.measured(model), statistic, cutoff))
     return solution
 
 
+def drop_alternatives_outside(solution: Solution, statistic: Statistic, cutoff: float) -> None:
+    """Keep, in place, only those other solutions of the exact signals that the counts accept."""
+    for row in np.flatnonzero([len(others) for others in solution.alternatives]):
+        others = solution.alternatives[row]
+        inside = take(statistic, np.full(len(others), row)).at(others) <= cutoff
+        solution.alternatives[row] = others[inside]
+        solution.tied[row] &= inside[0]  # They are in order, so any tie is with the first.
+
+
 def within_region(solution: Solution, statistic: Statistic, cutoff: float) -> Solution:
-    """Measure the region's constraint at p."""
+    """Measure the region's constraint at p, allowing for the bound's tolerance and for rounding."""
     excess = np.maximum(statistic.at(solution.p) - cutoff, 0)
     feasible = solution.feasible & (excess <= 10 * EDGE * cutoff + ROUNDING * statistic.size / 5)
     return solution.judged(np.maximum(solution.residual, excess), feasible)

@@ -13,8 +13,8 @@ from umaxent.core.dual import solve_dual
 from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
 from umaxent.core.log_linear import Basis, whiten
 from umaxent.core.terms import Bound
+from umaxent.estimators.deviance import deviance
 from umaxent.estimators.model import Model, Solution
-from umaxent.estimators.posing import deviance
 from umaxent.numerics.batch import Array, put, take
 from umaxent.numerics.linear import Curvature, centre_rows
 from umaxent.numerics.operator import Operator
@@ -89,11 +89,11 @@ def solve_with_slack(
     parts = [model.features, *(source.channel for source in model.exact + model.sampled)]
     distance = distance_from(model)
     solution = run(model._replace(features=None))
-    rows = np.flatnonzero((distance.at(solution.p) > slack) & solution.feasible)
-    if not len(rows):
+    subset = np.flatnonzero((distance.at(solution.p) > slack) & solution.feasible)
+    if not len(subset):
         return solution
-    model, distance, features = take((model, distance, np.concatenate(parts, axis=1)), rows)
-    radius = np.full(len(rows), np.sqrt(2 * max(slack, LEAST_SLACK)))
+    model, distance, features = take((model, distance, np.concatenate(parts, axis=1)), subset)
+    radius = np.full(len(subset), np.sqrt(2 * max(slack, LEAST_SLACK)))
     bound = Bound.inside(distance.rows, distance.function, radius)
     found = run(model._replace(features=features, bound=bound))
     excess = np.maximum(distance.at(found.p) - slack, 0)
@@ -113,5 +113,6 @@ def solve_with_slack(
     better = ~found.ok | (loss(strict) < loss(found))
     kept = np.flatnonzero(better & strict.ok)
     put(found, kept, take(strict._replace(optimal=np.zeros_like(strict.optimal)), kept))
-    put(solution, rows, found)
+    # Inference ignores the family, so it needs the likelihood's maxima without it.
+    put(solution, subset, found._replace(maxima=solution.maxima[subset]))
     return solution

@@ -8,8 +8,9 @@ Two corrections keep the level elsewhere, and leave regular cases alone.
   signals that the maximum's occupied states reach, less that of the end's, given the target. This
   is the conditional likelihood-ratio test. A value further out may empty more states, and so pass
   where a nearer one fails. Hence each end is approached from outside.
-- Bartlett's correction multiplies the quantile by 1 + 1 / (6 k) + 1 / (3 N), for a shift of k of
-  the N counts. For a binomial that is exact.
+- Bartlett's correction multiplies the quantile by 1 + κ / 6 + 1 / (3 N). With m the expected
+  counts and u their relative change toward the end, κ = Σ m u⁴ / (Σ m u²)² is the kurtosis of the
+  score. For a binomial that is exact.
 """
 
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ from functools import cached_property
 
 import numpy as np
 
+from umaxent.estimators.deviance import deviance
 from umaxent.estimators.likelihood import UNSEEN
-from umaxent.estimators.posing import MAX_SVD, deviance
+from umaxent.estimators.posing import MAX_SVD
 from umaxent.inference.likelihood import Chunk
 from umaxent.numerics.batch import Array
 from umaxent.numerics.linear import TINY
@@ -39,8 +41,11 @@ class DegreesOfFreedom:
         return self.chunk.posed.basis is None and self.chunk.statistic is not None
 
     @property
-    def generous(self) -> Array:
-        """A first value for each problem. Noise fills about as many empty states as it leaves."""
+    def initial(self) -> Array:
+        """A first value, high enough that each end is approached from outside.
+
+        Noise fills about as many empty states as it leaves empty, and an end may empty them all.
+        """
         empty = ((self.chunk.model.prior > 0) & ~self.chunk.occupied).sum(axis=-1)
         return np.minimum(1 + empty, self.top_rank) if self.varies else 1 + 0 * empty
 
@@ -76,17 +81,14 @@ class DegreesOfFreedom:
     def rank(self, owner: Array, occupied: Array) -> Array:
         if self.independent:
             return np.minimum(occupied.sum(axis=-1), self.rows.shape[0])
-        matrix = np.broadcast_to(self.rows.dense(), (len(self.chunk.rows), *self.rows.shape))
+        matrix = np.broadcast_to(self.rows.dense(), (len(self.chunk.subset), *self.rows.shape))
         return np.array(
             [rank_of(matrix[row][:, states]) for row, states in zip(owner, occupied, strict=True)]
         )
 
 
 def bartlett(chunk: Chunk, x: Array, moves: Array) -> Array:
-    """Return the factor for each of `moves` (n, m, n_unknowns), which are relative changes of x.
-
-    1 / k is the kurtosis of the score for that move.
-    """
+    """Return the factor for each of `moves` (n, m, n_unknowns), which are relative changes of x."""
     rows, function, size = chunk.statistic
     moves = moves / (np.abs(moves).max(axis=-1, keepdims=True) + TINY) * x[:, None]
     q, shift = rows.apply(x), rows.at(x).apply(moves).swapaxes(0, 1)

@@ -38,13 +38,15 @@ def spread_of(chunk: Chunk, of: str | Array) -> Spread:
         found = spread(chunk, x, at, every)
     else:
         tilts, idle = orthonormal(chunk, p)
-        left, right, unseen = spread(chunk, x, at, tilts)
+        left, right, unidentified = spread(chunk, x, at, tilts)
         each = image(tilts, tilts * p[:, None]).mT
-        unseen = each @ (unseen @ (tilts * np.sqrt(p)[:, None]).mT)
+        unidentified = each @ (unidentified @ (tilts * np.sqrt(p)[:, None]).mT)
         if weights:
-            unseen = join([unseen, weights_of(chunk.model, idle).mT], axis=-1)
-        unseen *= (np.vecdot(unseen, unseen) > TOUCHED**2 * np.vecdot(each, each))[..., None]
-        found = Spread(each @ (left @ right.mT), each, unseen)
+            unidentified = join([unidentified, weights_of(chunk.model, idle).mT], axis=-1)
+        unidentified *= (
+            np.vecdot(unidentified, unidentified) > TOUCHED**2 * np.vecdot(each, each)
+        )[..., None]
+        found = Spread(each @ (left @ right.mT), each, unidentified)
     if chunk.posed.convex.all():
         return found
     # A quantity is not identified if an equally good maximum, such as a mirror image, moves it by
@@ -58,17 +60,20 @@ def spread_of(chunk: Chunk, of: str | Array) -> Spread:
         move = image(*chunk.states(moves))[row, 0]
         far = move**2 > variance[row] + (TOUCHED * np.abs(move).max()) ** 2
         moved[row, far] = move[far]
-    return found._replace(unseen=join([found.unseen, moved[..., None]], axis=-1))
+    return found._replace(unidentified=join([found.unidentified, moved[..., None]], axis=-1))
 
 
 def errors_of(found: Spread) -> Array:
     errors = np.sqrt(np.maximum(np.vecdot(found.left, found.right), 0))
-    return np.where(found.unseen.any(axis=-1), np.inf, errors)
+    return np.where(found.unidentified.any(axis=-1), np.inf, errors)
 
 
 def covariance_of(found: Spread) -> Array:
-    unseen = found.unseen / np.sqrt(np.vecdot(found.unseen, found.unseen) + TINY)[..., None]
-    shared = unseen @ unseen.mT
+    unidentified = (
+        found.unidentified
+        / np.sqrt(np.vecdot(found.unidentified, found.unidentified) + TINY)[..., None]
+    )
+    shared = unidentified @ unidentified.mT
     finite = found.left @ found.right.mT
     return np.where(np.abs(shared) > TOUCHED, np.copysign(np.inf, shared), finite)
 
@@ -85,7 +90,7 @@ def uncertainty(fit: Solved, of: str, calibration: bool | None, *, square: bool)
 
     def run(chunk: Chunk) -> Array:
         empty = free and of == "weights"
-        found = Spread(*np.zeros((3, len(chunk.rows), 0, 0))) if empty else spread_of(chunk, of)
+        found = Spread(*np.zeros((3, len(chunk.subset), 0, 0))) if empty else spread_of(chunk, of)
         if of == "yields":
             found = Spread(*(part[:, :-1] * exposure(chunk.model) for part in found))
         result = covariance_of(found) if square else errors_of(found)

@@ -51,7 +51,7 @@ def goodness(chunk: Chunk) -> Goodness:
     The degrees of freedom are the free signals, less the directions in which p can follow them. A
     state that has vanished gives none, so counts that no p explains are seen to fit badly.
     """
-    n = len(chunk.rows)
+    n = len(chunk.subset)
     if chunk.statistic is None:
         return Goodness(np.zeros(n), np.zeros(n, dtype=int), np.ones(n))
     if any(source.units for source in chunk.model.sampled):

@@ -104,10 +104,12 @@ def information_loss(fit: Solved) -> InformationLoss:
         alone = identify(model, p, others).astype(bool)
         own = np.where(ok, divergence(p, model.prior), np.nan)
         least, lowest, highest = np.where(ok[:, None], p, np.nan), own.copy(), own.copy()
-        if len(rows := np.flatnonzero(ok & ~alone)):
-            least[rows], highest[rows] = most_divergent(take(model, rows), p[rows], fit.seed)
-        if len(rows := np.flatnonzero(ok & ~alone & ~optimal)):
-            lowest[rows] = np.minimum(own[rows], least_divergence(take(model, rows)))
+        if len(subset := np.flatnonzero(ok & ~alone)):
+            least[subset], highest[subset] = most_divergent(
+                take(model, subset), p[subset], fit.seed
+            )
+        if len(subset := np.flatnonzero(ok & ~alone & ~optimal)):
+            lowest[subset] = np.minimum(own[subset], least_divergence(take(model, subset)))
         found, top = divergence(least, model.prior) - own, np.log(p.shape[-1])
         return InformationLoss(highest - own, found, least, top - highest, top - lowest)
 

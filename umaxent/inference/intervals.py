@@ -10,7 +10,7 @@ from umaxent.data.table import as_index
 from umaxent.estimators.posing import weights_of
 from umaxent.inference.errors import errors_of, spread_of
 from umaxent.inference.likelihood import Chunk, each_chunk, size_of
-from umaxent.inference.profile import greatest
+from umaxent.inference.profile import signed_ends
 from umaxent.inference.smooth import STEP, Smooth, as_linear, smooth_ends
 from umaxent.inference.solved import Solved
 from umaxent.inference.spread import TOUCHED, open_at, orthonormal
@@ -42,9 +42,9 @@ def ends_of(chunk: Chunk, targets: Targets | Smooth, level: float) -> Array:
         if isinstance(targets, Smooth):
             low, high = smooth_ends(chunk, targets, level)
         else:
-            high, low = np.split(greatest(chunk, targets, level), 2, axis=1)
+            high, low = np.split(signed_ends(chunk, targets, level), 2, axis=1)
             low = -low
-        value = targets.values(np.arange(len(chunk.rows)), chunk.solution.p)
+        value = targets.values(np.arange(len(chunk.subset)), chunk.solution.p)
     ends = np.stack([np.fmin(low, value), np.fmax(high, value)], axis=-1) + 0.0
     ends[chunk.infeasible] = np.nan
     return ends
@@ -72,7 +72,7 @@ def linear_ends(chunk: Chunk, scores: Array, level: float) -> Array:
 def weight_ends(chunk: Chunk, level: float) -> Array:
     model = chunk.model
     if model.features is None:
-        return np.zeros((len(chunk.rows), 0, 2))
+        return np.zeros((len(chunk.subset), 0, 2))
     # Regressing log p on the features gives the weights; under p, underflow in a tail is harmless.
     p = chunk.states(open_at(chunk, chunk.estimate))
     tilts, idle = orthonormal(chunk, p)
@@ -97,6 +97,8 @@ def interval(fit: Solved, level: float, of: Any, calibration: bool | None) -> Ar
     level, n_states = checks.chance("level", level), fit.inputs.prior.shape[-1]
     if isinstance(of, str):
         checks.check_choice("of", of, ("p", "weights", "yields"))
+        if of == "weights" and fit.projection is not None:
+            raise ValueError("with slack, intervals assume no family, so the weights have none")
         if of == "weights":
             return fit.inputs.shaped(each_chunk(fit, calibration, lambda c: weight_ends(c, level)))
     if of is None or isinstance(of, str):

@@ -11,7 +11,7 @@ from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
 from umaxent.core.optimiser import Problem
 from umaxent.data.checks import check_unweighted
 from umaxent.data.inputs import check_possible
-from umaxent.estimators.likelihood import kept, maximise, penalised
+from umaxent.estimators.likelihood import maximise, penalised, tilts_of
 from umaxent.estimators.model import Model, Solution
 from umaxent.estimators.posing import Posed, pose, pose_counts
 from umaxent.inference.solved import Solved
@@ -35,23 +35,23 @@ class Points(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """The problems at these `rows` of a fit's flattened batch."""
+    """The problems in this `subset` of a fit's flattened batch."""
 
     fit: Solved
-    rows: Array
+    subset: Array
     model: Model
     posed: Posed
     statistic: Any  # a `Statistic`, or None with exact signals alone
 
     @property
     def solution(self) -> Solution:
-        return take(self.fit.solution, self.rows)
+        return take(self.fit.solution, self.subset)
 
     @property
     def infeasible(self) -> Array:
         """Mark the problems for which no p was found that gives the exact signals."""
         if not self.model.exact:
-            return np.zeros(len(self.rows), dtype=bool)
+            return np.zeros(len(self.subset), dtype=bool)
         return self.model.residual(self.solution.p) > self.model.tolerance
 
     @property
@@ -83,9 +83,9 @@ class Chunk:
             or solution.cells.shape[-1] != n_cells
             or len(model.exact) != self.fit.n_exact
         ):
-            key = "maxima", n_cells, self.rows[0]
+            key = "maxima", n_cells, self.subset[0]
             found = self.fit.once(
-                key, lambda: kept(maximise(self.posed, self.statistic, self.fit.seed))
+                key, lambda: tilts_of(maximise(self.posed, self.statistic, self.fit.seed))
             )
         return self.points(np.arange(len(found)).repeat([len(t) for t in found]), join(list(found)))
 
@@ -126,10 +126,10 @@ def each_chunk(fit: Solved, calibration: bool | None, function: Callable[[Chunk]
         if one.counts is not None and one.variances is None:
             check_unweighted(one.counts)
 
-    def run(model: Model, rows: Array) -> T:
+    def run(model: Model, subset: Array) -> T:
         model = exact_as_samples(model)
         posed, statistic = pose_counts(model, pose(model)) if model.sampled else (pose(model), None)
-        return function(Chunk(fit, rows, model, posed, statistic))
+        return function(Chunk(fit, subset, model, posed, statistic))
 
     return inputs.map(run, np.arange(len(fit.solution.p)))
 

@@ -108,9 +108,8 @@ class Ends(NamedTuple):
             square = np.maximum(cutoff / size, LEAST_CUTOFF)
             floor = chunk.top.deviance[owner] / (2 * size)
             terms[:-1] = [t._replace(scale=t.scale / square[:, None]) for t in problem.terms]
-            terms += [
-                Bound(rows, function, square**0.5, accuracy / REDUCTION, floor, 1 / square, True)
-            ]
+            bound = Bound(rows, function, radius=square**0.5, tolerance=accuracy / REDUCTION)
+            terms.append(bound._replace(floor=floor, scale=1 / square, binds=True))
         else:
             accuracy /= 100
         return problem._replace(
@@ -132,12 +131,14 @@ class Ends(NamedTuple):
         parts, (rho, mu) = [], ATTEMPTS[attempt]
         for runs in pieces(np.arange(len(owner)), 4 * MAX_ENTRIES // entries):
             problem = self.problem(owner[runs], which[runs], cutoff[runs])
-            start = inside(problem, tilt[runs], mu * radius[runs])
-            same_end = np.unique(owner[runs] + 1j * which[runs], return_inverse=True)[1]
+            start = away_from_zero(problem, tilt[runs], mu * radius[runs])
+            same_end = np.unique(
+                np.ravel_multi_index((owner[runs], which[runs]), self.base.shape),
+                return_inverse=True,
+            )[1]
+            first_rho = np.minimum(rho, problem.max_rho)
             parts.append(
-                descend(
-                    problem, runs - runs[0], start, np.minimum(rho, problem.max_rho), mu, same_end
-                )
+                descend(problem, runs - runs[0], start, rho=first_rho, mu=mu, group=same_end)
             )
         found = join(parts)
         # The barrier holds an end back by up to its accuracy.
@@ -169,13 +170,13 @@ class Found(NamedTuple):
         return np.where(self.failed, limit, self.value)
 
 
-def greatest(chunk: Chunk, targets: Targets, level: float) -> Array:
+def signed_ends(chunk: Chunk, targets: Targets, level: float) -> Array:
     """Return the upper end of each target, and then minus its lower end: (n, 2 m)."""
     ends = Ends.of(chunk, targets, chi_squared.quantile(1, 1 - level))
-    return find(ends, level, chunk.maxima).or_limit(ends.limit)
+    return solve_ends(ends, level, chunk.maxima).or_limit(ends.limit)
 
 
-def find(ends: Ends, level: float, points: Points, wanted: Array | bool = True) -> Found:
+def solve_ends(ends: Ends, level: float, points: Points, wanted: Array | bool = True) -> Found:
     """Solve the `wanted` ends, given some `points` that are already known.
 
     Each begins with generous degrees of freedom, and is solved again with those that it turns out
@@ -186,21 +187,21 @@ def find(ends: Ends, level: float, points: Points, wanted: Array | bool = True) 
     starts, rule = (owner, which, finite_start(chunk)[owner]), DegreesOfFreedom(chunk)
     for more, aims in screened_starts(chunk, ends.values, usual):
         points, starts = join([points, more]), join([starts, (more.owner, aims, more.tilt)])
-    changed = ends.best(points, usual * ends.bartlett)[0] < ends.limit
-    changed &= wanted & ~chunk.infeasible[:, None]
-    df, raised = rule.generous[:, None] * np.ones_like(changed), np.zeros_like(changed)
+    pending = ends.best(points, usual * ends.bartlett)[0] < ends.limit
+    pending &= wanted & ~chunk.infeasible[:, None]
+    df, raised = rule.initial[:, None] * np.ones_like(pending), np.zeros_like(pending)
     cutoff = chi_squared.quantile(df, 1 - level) * ends.bartlett
-    found, points = at_cutoff(ends, cutoff, points, take(starts, changed[starts[:2]]))
+    found, points = at_cutoff(ends, cutoff, points, take(starts, pending[starts[:2]]))
     for _ in range(2 * chunk.model.prior.shape[-1]):  # No df can fall and rise more often.
-        new, changed = df.copy(), changed & ~found.failed
-        new[changed] = rule.at(np.nonzero(changed)[0], found.vanishing[changed])
+        new, solved = df.copy(), pending & ~found.failed
+        new[solved] = rule.at(np.nonzero(solved)[0], found.vanishing[solved])
         raised |= new > df
-        changed = np.where(raised, (new > df) & (found.value < ends.limit), new < df)
-        if not changed.any():
+        pending = np.where(raised, (new > df) & (found.value < ends.limit), new < df)
+        if not pending.any():
             break
-        (owner, which), df = np.nonzero(changed), np.where(changed, new, df)
+        (owner, which), df = np.nonzero(pending), np.where(pending, new, df)
         cutoff = chi_squared.quantile(df, 1 - level) * ends.bartlett
-        again, points = at_cutoff(ends, cutoff, points, (owner, which, found.tilt[changed]))
+        again, points = at_cutoff(ends, cutoff, points, (owner, which, found.tilt[pending]))
         put(found, (owner, which), take(again, (owner, which)))
     return found
 
@@ -239,13 +240,15 @@ def finite_start(chunk: Chunk) -> Array:
     tilt, basis, support = chunk.top.tilt.copy(), chunk.posed.basis, chunk.model.prior > 0
     if isinstance(basis, Basis) and chunk.statistic:
         p, added = chunk.states(chunk.top.x), 0.1 * even_on(support) / chunk.statistic.size[:, None]
-        rows = np.flatnonzero((p < added / 100).any(axis=-1))
+        subset = np.flatnonzero((p < added / 100).any(axis=-1))
         gaps = centre_rows(basis.rows, (p + added) / (p + added).sum(axis=-1, keepdims=True))
-        tilt[rows, : basis.n_states] = solve_dual(gaps[rows], chunk.model.log_prior[rows])[0].tilt
+        tilt[subset, : basis.n_states] = solve_dual(gaps[subset], chunk.model.log_prior[subset])[
+            0
+        ].tilt
     return tilt
 
 
-def inside(problem: Problem, tilt: Array, share: Array) -> Array:
+def away_from_zero(problem: Problem, tilt: Array, share: Array) -> Array:
     """Move the unknowns that a barrier keeps positive away from zero, by about this `share`."""
     if (shares := problem.family.barrier) is None:
         return tilt

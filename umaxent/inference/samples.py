@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from umaxent.core.likelihood import LEAST_SIGNAL, Statistic
+from umaxent.estimators.deviance import FEWEST, deviance, in_order
 from umaxent.estimators.learned import is_learned, size_at_zero
 from umaxent.estimators.model import Model
-from umaxent.estimators.posing import FEWEST, deviance, in_order
 from umaxent.numerics.batch import Array, join
 from umaxent.numerics.linear import TINY, Curvature
 
 
 class Samples(NamedTuple):
-    """Arrays (n, n_rows) over the rows of `deviance(model, unseen=True)`.
+    """Arrays (n, n_rows) over the rows of `deviance(model, every_signal=True)`.
 
     Each column of a calibrated table is one more sample.
     """
@@ -31,7 +31,7 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, x: Array, statistic: Statistic) -> "Samples":
-        rows, function, _ = deviance(model, unseen=True)
+        rows, function, _ = deviance(model, every_signal=True)
         signals, parts = rows.apply(x), []
         n_signals: list[float] = []
         for source in in_order(model):
@@ -54,7 +54,9 @@ class Samples(NamedTuple):
             n_signals += [1] * layout.n_cells
         counts, total, expected, rate = join(parts, axis=-1)
         arrays = signals, counts, total, expected, rate
-        lossy = tuple(r for r, known in zip_longest(function.lossy, function.known) if not known)
+        lossy = tuple(
+            r for r, known in zip_longest(function.lossy, function.events_known) if not known
+        )
         return cls(model, rows.at(x), *arrays, lossy, np.array(n_signals))
 
     def sums(self, values: Array) -> Array:

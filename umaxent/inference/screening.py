@@ -26,17 +26,21 @@ SMALL = 0.5
 
 
 def is_simple(chunk: Chunk, cutoff: float) -> Array:
-    """Say where no screening is needed: the region is convex, or small around the only maximum."""
+    """Say where there is no screening: the region is convex, or small around the only maximum.
+
+    Nor is there any with no features, or with features too large to decompose.
+    """
     posed, maxima, top = chunk.posed, chunk.maxima, chunk.top
     if posed.convex.all() or not isinstance(posed.basis, Basis):
         return np.ones(len(top.x), dtype=bool)
     if chunk.statistic is None:
-        return posed.unique
+        return posed.provable
     tilts, idle = orthonormal(chunk, chunk.states(top.x))
-    left, right, unseen = spread(chunk, top.x, top.x, tilts)
+    left, right, unidentified = spread(chunk, top.x, top.x, tilts)
     # The variance of log p, on average over the states.
     variance = np.einsum("nij,nij->n", left @ right.mT, tilts @ tilts.mT) / tilts.shape[-1]
-    small = (variance * cutoff < SMALL**2) & ~unseen.any(axis=(1, 2)) & ~idle.any(axis=(1, 2))
+    small = (variance * cutoff < SMALL**2) & ~unidentified.any(axis=(1, 2)) & ~idle.any(axis=(1, 2))
+    # Another maximum near the region, within three cutoffs, shows that the likelihood is irregular.
     lone = np.bincount(maxima.owner, maxima.deviance < top.deviance[maxima.owner] + 3 * cutoff) == 1
     return posed.convex | (small & lone)
 
@@ -47,11 +51,11 @@ def screened_starts(
     """Yield starts for each problem that needs them, and which end each start is for."""
     most = max_starts(chunk.likelihood)
     for row in np.flatnonzero(~is_simple(chunk, cutoff)):
-        points, limit = take(chunk.maxima, chunk.maxima.owner == row), chunk.top.deviance[row]
+        points, least = take(chunk.maxima, chunk.maxima.owner == row), chunk.top.deviance[row]
         for batch in random_members(chunk, int(row)):
             points = join([points, batch])
             order = np.argsort(points.deviance)
-            inside = 0 if chunk.model.exact else np.sum(points.deviance <= limit + cutoff)
+            inside = 0 if chunk.model.exact else np.sum(points.deviance <= least + cutoff)
             counts = np.maximum(inside + np.ceil(TIERS * len(batch.x)).astype(int), 1)
             found = np.fmax(values(take(points, order[: counts[-1]])), -np.inf)
             kept, best = np.unique([found[:n].argmax(axis=0) for n in counts], return_inverse=True)
@@ -71,7 +75,7 @@ def random_members(chunk: Chunk, row: int) -> Iterator[Points]:
     rng = np.random.default_rng(chunk.fit.seed)
     count = min(POINTS, MAX_ENTRIES // 4 // point_size(problem) + 1)
     for batch in range(BATCHES):
-        if batch % 3:
+        if batch % 3:  # Two batches in three.
             tilts = on_facets(basis.rows[~basis.unused], chunk.model.log_prior[row], count, rng)
         else:
             noise = rng.random((count, cells.shape[-1])) - 0.5

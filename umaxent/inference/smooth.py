@@ -21,7 +21,7 @@ import numpy as np
 from umaxent.core.likelihood import LEAST_SIGNAL
 from umaxent.core.terms import Function
 from umaxent.inference.likelihood import Chunk, Points
-from umaxent.inference.profile import ACCURACY, Ends, find, finite_start
+from umaxent.inference.profile import ACCURACY, Ends, finite_start, solve_ends
 from umaxent.inference.targets import Linear
 from umaxent.numerics import chi_squared
 from umaxent.numerics.batch import Array, join, take
@@ -240,7 +240,7 @@ def smooth_ends(
     sought = Ends.of(chunk, targets, usual)
     cutoff = usual * sought.bartlett
     infinite = poles(chunk, targets, sought.best(points, cutoff)[1], cutoff, cutoff > 0)
-    found = find(sought, level, points, ~infinite)
+    found = solve_ends(sought, level, points, ~infinite)
     infinite |= found.value >= sought.limit
     # That may have missed a pole at the very edge. A run stalls there, with f far out.
     doubtful = found.failed | (np.tile(scale.width, 2) * np.tan(found.value) > -np.log(STEP) / 2)

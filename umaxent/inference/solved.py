@@ -23,7 +23,7 @@ class Solved:
     projection: Self | None = None
     progress: bool = True  # whether long inference counts its steps
     calibration: bool = True  # whether calibrated channels are uncertain
-    known: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
     def n_exact(self) -> int:
@@ -48,7 +48,7 @@ class Solved:
         return list(self.at_fit(run))
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Return what `compute` gives, and keep it among what is `known`."""
-        if key not in self.known:
-            self.known[key] = compute()
-        return self.known[key]
+        """Return what `compute` gives, and keep it in the `cache`."""
+        if key not in self.cache:
+            self.cache[key] = compute()
+        return self.cache[key]

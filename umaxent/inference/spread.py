@@ -25,11 +25,11 @@ STEP_BACK = 0.01
 
 class Spread(NamedTuple):
     """Stacks with a row for each function. The covariance is `left @ right.mT`, and is infinite
-    wherever the rows of `unseen` overlap."""
+    wherever the rows of `unidentified` overlap."""
 
     left: Array
     right: Array
-    unseen: Array
+    unidentified: Array
 
 
 def fisher(chunk: Chunk, x: Array, *, whole: bool) -> list[tuple[Any, Curvature]]:
@@ -67,28 +67,34 @@ def respond(
         return family.solve(at, ridge + 0 * at, exact + information, gradients, 0 * at[:, 0])
 
 
-def unseen_part(chunk: Chunk, at: Array, gradients: Array) -> Array:
+def unidentified_part(chunk: Chunk, at: Array, gradients: Array) -> Array:
     """Return the moves from `at` that change each function and no signal, in the Fisher metric."""
     p = at[:, None, : gradients.shape[-1]]
     change = respond(chunk, at, fisher(chunk, at, whole=False), 1.0, UNSEEN, gradients)
-    unseen = UNSEEN * change[..., : p.shape[-1]] * np.sqrt(p)
+    unidentified = UNSEEN * change[..., : p.shape[-1]] * np.sqrt(p)
     motion = np.vecdot(centre(gradients, p) ** 2, p)
-    return unseen * ((np.vecdot(unseen, unseen) > TOUCHED**2 * motion) & (motion > 0))[..., None]
+    return (
+        unidentified
+        * ((np.vecdot(unidentified, unidentified) > TOUCHED**2 * motion) & (motion > 0))[..., None]
+    )
 
 
 def spread(chunk: Chunk, x: Array, at: Array, gradients: Array) -> Spread:
     """Return the spread of `gradients @ p` by the information at x, for moves open at `at`."""
     if not (information := fisher(chunk, x, whole=True)):
-        return Spread(gradients[..., :0], gradients[..., :0], unseen_part(chunk, at, gradients))
+        return Spread(
+            gradients[..., :0], gradients[..., :0], unidentified_part(chunk, at, gradients)
+        )
     ((rows, curvature),) = information
     dx = respond(chunk, at, information, WARM_RHO, ROUNDING, gradients) * at[:, None]
     moved = rows.apply(dx)
     weighted = curvature.times(moved)
-    # t · δ exceeds δᵀ F δ by the part that ε bears. If that is only rounding, nothing is unseen.
+    # t · δ exceeds δᵀ F δ by the part that ε bears. If that is only rounding, nothing is
+    # unidentified.
     whole, seen = np.vecdot(gradients, dx[..., : gradients.shape[-1]]), np.vecdot(weighted, moved)
     hidden = not np.allclose(whole, seen, rtol=UNSEEN, atol=0)
-    unseen = unseen_part(chunk, at, gradients) if hidden else 0 * gradients
-    return Spread(weighted / chunk.statistic.size[:, None, None], moved, unseen)
+    unidentified = unidentified_part(chunk, at, gradients) if hidden else 0 * gradients
+    return Spread(weighted / chunk.statistic.size[:, None, None], moved, unidentified)
 
 
 def detectable(chunk: Chunk, x: Array) -> Array:

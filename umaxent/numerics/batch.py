@@ -24,16 +24,18 @@ def is_common(matrices: Array) -> bool:
     return matrices.size > LARGE * n and (n == 1 or matrices.strides[0] == 0)
 
 
-def take(batch: T, rows: Any) -> T:
-    """Return the problems `rows` of a batch."""
+def take(batch: T, subset: Any) -> T:
+    """Return the `subset` of a batch."""
     if isinstance(batch, np.ndarray):
-        if batch.ndim == 3 and not isinstance(rows, tuple) and is_common(batch):
-            shape = np.arange(len(batch))[rows].shape + batch.shape[1:]
+        if batch.ndim == 3 and not isinstance(subset, tuple) and is_common(batch):
+            shape = np.arange(len(batch))[subset].shape + batch.shape[1:]
             return cast(T, np.broadcast_to(batch[0], shape))
-        by_number = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
-        return batch.take(rows, axis=0) if by_number and batch.flags.c_contiguous else batch[rows]
+        by_number = isinstance(subset, np.ndarray) and subset.dtype.kind == "i"
+        return (
+            batch.take(subset, axis=0) if by_number and batch.flags.c_contiguous else batch[subset]
+        )
     if isinstance(batch, tuple):
-        return tuple.__new__(type(batch), [take(part, rows) for part in batch])
+        return tuple.__new__(type(batch), [take(part, subset) for part in batch])
     return batch
 
 
@@ -55,13 +57,13 @@ def n_entries(batch: Any) -> int:
     return getattr(batch, "size", 0)
 
 
-def put(batch: T, rows: Any, source: T) -> None:
-    """Overwrite the problems `rows` of a batch with all the problems of `source`."""
+def put(batch: T, subset: Any, source: T) -> None:
+    """Overwrite the `subset` of a batch with all the problems of `source`."""
     if isinstance(batch, np.ndarray):
-        batch[rows] = source
+        batch[subset] = source
     elif isinstance(batch, tuple):
         for part, new in zip(batch, source, strict=True):  # type: ignore[call-overload]
-            put(part, rows, new)
+            put(part, subset, new)
 
 
 def pieces(indices: Array, size: int) -> list[Array]:

@@ -81,11 +81,11 @@ def solve_downhill(hessian: Array, slopes: Array, least: float = TINY) -> Array:
 
 def solve_symmetric(hessian: Array, slopes: Array, doubtful: Array) -> Array:
     """Do the same, faster, where only the `doubtful` Hessians can be indefinite."""
-    steps, rows = solve_linear(hessian, slopes.mT).mT, doubtful.nonzero()[0]
-    if len(rows) > hessian.shape[-1]:  # Then to test them costs less than to decompose them.
-        rows = rows[~is_definite(hessian[rows])]
-    if len(rows):
-        steps[rows] = solve_downhill(hessian[rows], slopes[rows])
+    steps, subset = solve_linear(hessian, slopes.mT).mT, doubtful.nonzero()[0]
+    if len(subset) > hessian.shape[-1]:  # Then to test them costs less than to decompose them.
+        subset = subset[~is_definite(hessian[subset])]
+    if len(subset):
+        steps[subset] = solve_downhill(hessian[subset], slopes[subset])
     return steps
 
 

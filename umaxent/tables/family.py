@@ -244,9 +244,9 @@ class WithTables(NamedTuple):
 
         return with_outer(plain, x, outer, rhs)
 
-    def limit(self, change: Array, log_x: Array, damping: Array) -> Array:
+    def step_fraction(self, change: Array, log_x: Array, damping: Array) -> Array:
         change, own = self.parts(change)
-        inner = self.inner.limit(change, self.parts(log_x)[0], damping)
+        inner = self.inner.step_fraction(change, self.parts(log_x)[0], damping)
         return np.minimum(inner, to_boundary(own) / (1 + damping[:, None]))
 
     def move(self, change: Array, log_x: Array) -> Array:

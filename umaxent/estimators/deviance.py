@@ -1,0 +1,112 @@
+"""Lay out a model's counts as the rows of the one likelihood (see `umaxent.core.likelihood`).
+
+The rows are, in order: those of each sample through a known channel; those of each sample through
+fitted tables; and the tables' cells. A sample has a row for each signal that was seen, and then one
+for the chance of detection if it loses events.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from umaxent.core.likelihood import Deviance, Statistic
+from umaxent.estimators.model import Model, Source
+from umaxent.numerics.batch import Array, join
+from umaxent.numerics.linear import TINY
+from umaxent.numerics.operator import Operator
+from umaxent.tables.rows import CalibratedRows
+
+# If the background alone explains a sample, the likelihood has no gradient in p. So at least about
+# so many of its counts are taken to be events.
+FEWEST = 0.5
+
+
+class Sample(NamedTuple):
+    """One sample's part of the likelihood. The arrays are those of `Deviance`, (n, n_rows)."""
+
+    signals: Array  # which of the channel's have a row
+    scale: Array | float  # by which those rows are multiplied
+    counts: Array
+    saturated: Array
+    background: Array
+    least_events: Any  # (n,), or None if no events are lost
+
+    @classmethod
+    def of(cls, source: Source, prior: Array, every_signal: bool, rescale: bool) -> "Sample":
+        signals = np.flatnonzero(source.values.any(axis=0) | every_signal)
+        total, counts = source.values.sum(axis=-1, keepdims=True), source.values[:, signals]
+        # With lost events a common factor in the signals cancels. The prior's chance of detection
+        # makes the saturated signals about as large as the fitted ones.
+        detected: Any = 1.0
+        if source.efficiency is not None:
+            detected = np.vecdot(source.efficiency, prior)[:, None] + TINY
+        # The perfect fit of units is unknown, so use 1, which no row's signal exceeds.
+        saturated = np.ones_like(counts) if source.units else counts / total * detected
+        whole = 0 * source.values if source.background is None else source.background / total
+        background = whole[:, signals] * detected
+        scale: Any = 1.0
+        if rescale and not source.units:
+            sizes = np.maximum(source.rows.row_sizes()[:, signals], TINY)
+            scale = 1 / (sizes if source.background is None else sizes + background)
+        parts = counts, saturated * scale, background * scale
+        if source.efficiency is None:
+            return cls(signals, scale, *parts, None)
+        detection = -total, detected, whole.sum(axis=-1, keepdims=True)
+        events = FEWEST if source.exposure is None else source.exposure * detected
+        return cls(signals, scale, *join([parts, detection], axis=-1), (events / total)[:, 0])
+
+
+def in_order(model: Model) -> list[Source]:
+    """Return the samples in the order of the likelihood's rows."""
+    if model.calibration is None:
+        return list(model.sampled)
+    return sorted(model.sampled, key=lambda s: -1 if s.calibrated is None else s.calibrated)
+
+
+def deviance(model: Model, *, every_signal: bool = False) -> Statistic:
+    """Return the deviance of the counts. The rows of known channels are scaled to a size near 1.
+
+    With `every_signal`, those that no problem saw have rows too, and no row is rescaled.
+    """
+    (n, n_states), sources = model.prior.shape, in_order(model)
+    known = [model.calibration is None or s.calibrated is None for s in sources]
+    samples, blocks = [], []
+    for source, is_known in zip(sources, known, strict=True):
+        samples.append(Sample.of(source, model.prior, every_signal, is_known and not every_signal))
+        if is_known:
+            blocks.append(source.rows.select(samples[-1].signals, samples[-1].scale))
+            blocks += [] if source.efficiency is None else [Operator(source.efficiency[:, None])]
+    rows: Any = Operator.stack(blocks or [Operator(np.zeros((n, 0, n_states)))])
+    parts = [(s.counts, s.saturated, s.background) for s in samples]
+    if model.calibration:
+        structure, cells, fixed_parts = model.calibration
+        seen = tuple(sample.signals for sample in samples[sum(known) :])
+        rows = CalibratedRows(
+            rows, replace(structure, seen=seen, n_fixed=rows.shape[0]), fixed_parts
+        )
+        parts.append(
+            (cells, cells / np.maximum(structure.layout.column_sums(cells), TINY), 0 * cells)
+        )
+    counts, saturated, background = join(parts, axis=-1)
+
+    size, stops = (
+        sum(s.values.sum(axis=-1) for s in sources),
+        np.cumsum([0, *(p[0].shape[-1] for p in parts)]),
+    )
+    spans = [slice(int(stops[i]), int(stops[i + 1])) for i in range(len(sources))]
+    lossy = [i for i, source in enumerate(sources) if source.efficiency is not None]
+    units = [slice(s.start, s.stop - (i in lossy)) for i, s in enumerate(spans) if sources[i].units]
+    function = Deviance(
+        counts / size[:, None],
+        np.where(counts == 0, 1, saturated),
+        tuple(spans[i] for i in lossy),
+        tuple(units),
+    )
+    if any(source.background is not None for source in sources):
+        function = function._replace(
+            background=background,
+            least=tuple(samples[i].least_events for i in lossy),
+            events_known=tuple(sources[i].exposure is not None for i in lossy),
+        )
+    return Statistic(rows, function, size)
