@@ -49,14 +49,14 @@ def work(path):
     Path(path).write_bytes(pickle.dumps(results))
 
 
-def run(tree, listed):
+def run(tree, listed, timeout=None):
     """Return each problem's result and time, by the package in `tree`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "problems")
         path.write_bytes(pickle.dumps(listed))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tree), str(ROOT)])}
         command = [sys.executable, "-P", "-W", "ignore", __file__, "--work", path]
-        subprocess.run(command, env=environment, check=True)
+        subprocess.run(command, env=environment, check=True, timeout=timeout)
         return pickle.loads(path.read_bytes())
 
 

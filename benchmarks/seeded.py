@@ -13,7 +13,7 @@ from scipy.special import entr, softmax
 import umaxent as um
 from benchmarks import estimators, sizes
 from benchmarks.classifier import dense, digits, text, unevenly_scaled
-from benchmarks.exact_cases import KINDS, paper_cases
+from benchmarks.exact_cases import KINDS, mirrored, paper_cases
 from benchmarks.units import mixture, panel
 
 
@@ -124,6 +124,12 @@ def on_the_papers_cases(rng, count):
         yield "exact, a limit", exactly(case._replace(truth=truth / truth.sum())) | {"limit": True}
         prior = softmax(rng.normal(0, 5, len(case.features)) @ np.sign(case.features))
         yield "exact, an uneven prior", exactly(case) | {"prior": prior} if number % 2 else None
+
+
+def symmetric(rng, count):
+    """A search misses few of these, so it takes many to compare two."""
+    for _ in range(5 * count):
+        yield "symmetric", exactly(mirrored(rng))
 
 
 def on_weak_channels(rng, count):
@@ -245,7 +251,7 @@ def of_the_default(rng, count):
 def problems(seed, scale):
     """Yield each problem's kind, its call, and the call's arguments."""
     groups = on_the_papers_cases, on_weak_channels, with_tables, large, with_covariates
-    for number, group in enumerate((*groups, of_the_default)):
+    for number, group in enumerate((*groups, of_the_default, symmetric)):
         for kind, data in group(np.random.default_rng([seed, number]), round(100 * scale)):
             if data:
                 yield kind, data.pop("call", solve), data

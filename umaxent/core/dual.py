@@ -1,6 +1,6 @@
 """Least KL(p ‖ prior) subject to rows @ p = 0, through its dual: programs 2 and 6.
 
-The dual is min over y of log Σ prior · exp(y @ rows) + ½ Σ ridge · x². It is convex, and has one
+The dual is min over y of log Σ prior · exp(y @ rows) + ½ Σ ridge · y². It is convex, and has one
 variable for each row however many states there are.
 """
 

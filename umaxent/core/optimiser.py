@@ -189,9 +189,8 @@ class Problem(NamedTuple):
             multipliers.append(term.safeguarded(q, old, new))
             predicted.append(q + fraction * dq if self.second_order else q)
         if shares is not None:
-            barrier_duals = np.maximum(
-                barrier_slope - barrier_duals * change, (1 - TO_BOUNDARY) * barrier_duals
-            )
+            least = (1 - TO_BOUNDARY) * barrier_duals
+            barrier_duals = np.maximum(barrier_slope - barrier_duals * change, least)
         state = State(*state[:4], tuple(multipliers), barrier_duals)
 
         trial = self.point(*self.evaluate(point.tilt + taken), state)

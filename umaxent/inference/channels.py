@@ -80,4 +80,4 @@ def cell_errors(chunk: Chunk) -> Array:
 
 def moves_freely(chunk: Chunk) -> Array:
     """Say where p can move, if the tables move with it, and leave every signal as it is."""
-    return np.asarray(spread_of(chunk, "p").unidentified.any(axis=(1, 2)))
+    return np.asarray(spread_of(chunk, "p").hidden.any(axis=(1, 2)))

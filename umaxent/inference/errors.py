@@ -38,15 +38,13 @@ def spread_of(chunk: Chunk, of: str | Array) -> Spread:
         found = spread(chunk, x, at, every)
     else:
         tilts, idle = orthonormal(chunk, p)
-        left, right, unidentified = spread(chunk, x, at, tilts)
+        left, right, hidden = spread(chunk, x, at, tilts)
         each = image(tilts, tilts * p[:, None]).mT
-        unidentified = each @ (unidentified @ (tilts * np.sqrt(p)[:, None]).mT)
+        hidden = each @ (hidden @ (tilts * np.sqrt(p)[:, None]).mT)
         if weights:
-            unidentified = join([unidentified, weights_of(chunk.model, idle).mT], axis=-1)
-        unidentified *= (
-            np.vecdot(unidentified, unidentified) > TOUCHED**2 * np.vecdot(each, each)
-        )[..., None]
-        found = Spread(each @ (left @ right.mT), each, unidentified)
+            hidden = join([hidden, weights_of(chunk.model, idle).mT], axis=-1)
+        hidden *= (np.vecdot(hidden, hidden) > TOUCHED**2 * np.vecdot(each, each))[..., None]
+        found = Spread(each @ (left @ right.mT), each, hidden)
     if chunk.posed.convex.all():
         return found
     # A quantity is not identified if an equally good maximum, such as a mirror image, moves it by
@@ -60,20 +58,17 @@ def spread_of(chunk: Chunk, of: str | Array) -> Spread:
         move = image(*chunk.states(moves))[row, 0]
         far = move**2 > variance[row] + (TOUCHED * np.abs(move).max()) ** 2
         moved[row, far] = move[far]
-    return found._replace(unidentified=join([found.unidentified, moved[..., None]], axis=-1))
+    return found._replace(hidden=join([found.hidden, moved[..., None]], axis=-1))
 
 
 def errors_of(found: Spread) -> Array:
     errors = np.sqrt(np.maximum(np.vecdot(found.left, found.right), 0))
-    return np.where(found.unidentified.any(axis=-1), np.inf, errors)
+    return np.where(found.hidden.any(axis=-1), np.inf, errors)
 
 
 def covariance_of(found: Spread) -> Array:
-    unidentified = (
-        found.unidentified
-        / np.sqrt(np.vecdot(found.unidentified, found.unidentified) + TINY)[..., None]
-    )
-    shared = unidentified @ unidentified.mT
+    hidden = found.hidden / np.sqrt(np.vecdot(found.hidden, found.hidden) + TINY)[..., None]
+    shared = hidden @ hidden.mT
     finite = found.left @ found.right.mT
     return np.where(np.abs(shared) > TOUCHED, np.copysign(np.inf, shared), finite)
 

@@ -36,10 +36,10 @@ def is_simple(chunk: Chunk, cutoff: float) -> Array:
     if chunk.statistic is None:
         return posed.provable
     tilts, idle = orthonormal(chunk, chunk.states(top.x))
-    left, right, unidentified = spread(chunk, top.x, top.x, tilts)
+    left, right, hidden = spread(chunk, top.x, top.x, tilts)
     # The variance of log p, on average over the states.
     variance = np.einsum("nij,nij->n", left @ right.mT, tilts @ tilts.mT) / tilts.shape[-1]
-    small = (variance * cutoff < SMALL**2) & ~unidentified.any(axis=(1, 2)) & ~idle.any(axis=(1, 2))
+    small = (variance * cutoff < SMALL**2) & ~hidden.any(axis=(1, 2)) & ~idle.any(axis=(1, 2))
     # Another maximum near the region, within three cutoffs, shows that the likelihood is irregular.
     lone = np.bincount(maxima.owner, maxima.deviance < top.deviance[maxima.owner] + 3 * cutoff) == 1
     return posed.convex | (small & lone)

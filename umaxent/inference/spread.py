@@ -24,12 +24,12 @@ STEP_BACK = 0.01
 
 
 class Spread(NamedTuple):
-    """Stacks with a row for each function. The covariance is `left @ right.mT`, and is infinite
-    wherever the rows of `unidentified` overlap."""
+    """Stacks with a row for each function. The covariance is `left @ right.mT`. It is infinite
+    wherever the rows of `hidden`, the parts that no signal shows, overlap."""
 
     left: Array
     right: Array
-    unidentified: Array
+    hidden: Array
 
 
 def fisher(chunk: Chunk, x: Array, *, whole: bool) -> list[tuple[Any, Curvature]]:
@@ -67,34 +67,28 @@ def respond(
         return family.solve(at, ridge + 0 * at, exact + information, gradients, 0 * at[:, 0])
 
 
-def unidentified_part(chunk: Chunk, at: Array, gradients: Array) -> Array:
+def hidden_part(chunk: Chunk, at: Array, gradients: Array) -> Array:
     """Return the moves from `at` that change each function and no signal, in the Fisher metric."""
     p = at[:, None, : gradients.shape[-1]]
     change = respond(chunk, at, fisher(chunk, at, whole=False), 1.0, UNSEEN, gradients)
-    unidentified = UNSEEN * change[..., : p.shape[-1]] * np.sqrt(p)
+    hidden = UNSEEN * change[..., : p.shape[-1]] * np.sqrt(p)
     motion = np.vecdot(centre(gradients, p) ** 2, p)
-    return (
-        unidentified
-        * ((np.vecdot(unidentified, unidentified) > TOUCHED**2 * motion) & (motion > 0))[..., None]
-    )
+    return hidden * ((np.vecdot(hidden, hidden) > TOUCHED**2 * motion) & (motion > 0))[..., None]
 
 
 def spread(chunk: Chunk, x: Array, at: Array, gradients: Array) -> Spread:
     """Return the spread of `gradients @ p` by the information at x, for moves open at `at`."""
     if not (information := fisher(chunk, x, whole=True)):
-        return Spread(
-            gradients[..., :0], gradients[..., :0], unidentified_part(chunk, at, gradients)
-        )
+        return Spread(gradients[..., :0], gradients[..., :0], hidden_part(chunk, at, gradients))
     ((rows, curvature),) = information
     dx = respond(chunk, at, information, WARM_RHO, ROUNDING, gradients) * at[:, None]
     moved = rows.apply(dx)
     weighted = curvature.times(moved)
-    # t · δ exceeds δᵀ F δ by the part that ε bears. If that is only rounding, nothing is
-    # unidentified.
+    # t · δ exceeds δᵀ F δ by the part that ε bears. If that is only rounding, none is hidden.
     whole, seen = np.vecdot(gradients, dx[..., : gradients.shape[-1]]), np.vecdot(weighted, moved)
-    hidden = not np.allclose(whole, seen, rtol=UNSEEN, atol=0)
-    unidentified = unidentified_part(chunk, at, gradients) if hidden else 0 * gradients
-    return Spread(weighted / chunk.statistic.size[:, None, None], moved, unidentified)
+    any_hidden = not np.allclose(whole, seen, rtol=UNSEEN, atol=0)
+    hidden = hidden_part(chunk, at, gradients) if any_hidden else 0 * gradients
+    return Spread(weighted / chunk.statistic.size[:, None, None], moved, hidden)
 
 
 def detectable(chunk: Chunk, x: Array) -> Array:
