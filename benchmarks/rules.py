@@ -26,22 +26,24 @@ def rules(module, *listed):
 
 HARD, ML = "exact, real; exact, hidden; exact, peaked", "ml, weak; lost"
 FREE, CURVED = "intervals, features=False", "intervals, features=True"
+SPEEDS = "counts::at_several_speeds"
 DEFAULT, RATIOS = "default's errors", "intervals of ratios"
 
 # fmt: off
 RULES = [
     *rules(
         "core/newton",
-        ("accept short steps that rise", "TRUSTED = 0.1", "TRUSTED = 0", HARD),
+        ("accept short steps that rise", "TRUSTED = 0.1", "TRUSTED = 0", "exact::a_flat_valley"),
     ),
     *rules(
         "core/optimiser",
-        ("keep a refused step's multipliers", "np.isfinite(new), new", "False, new", "g; chi2"),
+        ("keep a refused step's multipliers", "np.isfinite(new), new", "False, new", SPEEDS),
         ("second-order corrections", "CORRECTIONS = 2", "CORRECTIONS = 0", "g; calibrated, w"),
-        ("a second correction", "CORRECTIONS = 2", "CORRECTIONS = 1", "g; calibrated, w"),
-        ("damp negative curvature", "np.minimum(extra, 0)", "0", HARD),
+        ("a second correction",
+         "CORRECTIONS = 2", "CORRECTIONS = 1", "default::unequal_strata"),
+        ("damp negative curvature", "np.minimum(extra, 0)", "0", SPEEDS),
         ("raise ρ only as needed", "np.minimum(growth, needed)", "growth", f"g; chi2; {HARD}"),
-        ("update estimates only when short", "np.where(short,", "np.where(True,", "chi2"),
+        ("update estimates only when short", "np.where(short,", "np.where(True,", "batches"),
         ("count a step's gain in its length",
          "if self.relative or shares is not None:", "if False:", f"calibrated; {CURVED}"),
     ),
@@ -83,10 +85,11 @@ RULES = [
     ),
     *rules(
         "core/search",
-        ("stop if two runs suffice", "two_suffice & (", "False & (", HARD),
+        ("stop if two runs suffice", "two_suffice & (", "False & (", "batches, exact"),
         ("three runs must agree", "AGREEING = 3", "AGREEING = 1", "symmetric"),
         ("go on after a tie", " & ~tied.any(axis=1)", "", "symmetric"),
-        ("distrust a tiny prior", "np.log(LEAST_MASS) / 2", "-np.inf", "stress::explains_them"),
+        ("distrust a tiny prior",
+         "np.log(LEAST_MASS) / 2", "-np.inf", "counts::hides_the_gradient"),
     ),
     *rules(
         "core/starts",
@@ -115,7 +118,8 @@ RULES = [
         "estimators/posing",
         ("merge equal states", "equal.average(matrix)", "matrix", "exact, peaked"),
         ("Louis's Hessian", "exact_hessian=True", "exact_hessian=False", "learned"),
-        ("relative accuracy with tables", "GAUSS_NEWTON = 1e-9", "GAUSS_NEWTON = 0", "calibrated"),
+        ("relative accuracy with tables", "GAUSS_NEWTON = 1e-9", "GAUSS_NEWTON = 0",
+         "calibration::far_from_its"),
     ),
     *rules(
         "estimators/exact",
@@ -135,8 +139,9 @@ RULES = [
         "estimators/likelihood",
         ("EM before column generation", "n_steps: int = 3", "n_steps: int = 0", "large, qubits"),
         ("solve again without empty states", "> 100 * problem.absolute", "> 1", "ml, no features"),
-        ("a barrier below one count", "0.01 / statistic.size", "1", "stress::explains_them"),
-        ("break ties only if p can move", "can_move(model, posed, solution))", "True)", ML),
+        ("a barrier below one count", "0.01 / statistic.size", "1", "counts::in_a_trillion"),
+        ("break ties only if p can move", "can_move(model, posed, solution))", "True)",
+         "large, dense; large, sparse"),
         ("break ties on spanning rows", "if source.units:", "if False:", "large, tied"),
     ),
     *rules(
@@ -146,7 +151,7 @@ RULES = [
     ),
     *rules(
         "estimators/learned",
-        ("EM from the guess", "IMPUTATIONS = 8", "IMPUTATIONS = 1", "learned"),
+        ("EM from the guess", "IMPUTATIONS = 8", "IMPUTATIONS = 1", "large, raters"),
         ("errors of cells at 0", "EMPTY = 1e-3", "EMPTY = 0", "raters::cell_at_zero_has"),
     ),
     *rules(
@@ -156,11 +161,11 @@ RULES = [
         ("by the exponent", "(1.3, 1.45)", "(8, 9)", "default::unequal_strata"),
         ("by its rise", "(0, 0.05)", "(8, 9)", DEFAULT),
         ("unless z rises", "(0, 0.2)", "(1e300, 2e300)", "default::very_long_blur"),
-        ("and below c = 2", "CERTAIN_Z = 3.0", "CERTAIN_Z = 1e300", "stress::overrule"),
+        ("and below c = 2", "CERTAIN_Z = 3.0", "CERTAIN_Z = 1e300", "default::overrule"),
         ("shrink only for much less variance", "= (16, 32)", "= (0, 1e-9)", DEFAULT),
         ("extrapolate the variance", "(stage, 10)", "(stage, 1)", DEFAULT),
         ("stop at noise", "noise = only_noise(stage, mean)", "pass", DEFAULT),
-        ("longer steps", "(8, 1, 1, 4)", "(1, 1, 1, 1)", "auto"),
+        ("longer steps", "(8, 1, 1, 4)", "(1, 1, 1, 1)", "large, dense; large, features"),
         ("a last step", "10 * penalty", "1e9 * penalty", DEFAULT),
     ),
     *rules(
@@ -216,13 +221,13 @@ RULES = [
     ),
     *rules(
         "conditional/preconditioner",
-        ("damping", "DAMPING = 0.3", "DAMPING = 0", "classifier, clean"),
+        ("damping", "DAMPING = 0.3", "DAMPING = 0", "classifier, digits"),
         ("least curvature", "FLOOR = 1e-12", "FLOOR = 0", "classifier::equals_logistic"),
     ),
     *rules(
         "conditional/softmax",
         ("start by discriminant analysis",
-         "if self.labels.noisy or not self.whitened:", "if True:", "classifier, clean"),
+         "if self.labels.noisy or not self.whitened:", "if True:", "classifier, tall"),
         ("check the largest columns",
          "and self._largest_are_collinear()", "and False", "classifier::small_difference"),
     ),

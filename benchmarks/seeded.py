@@ -15,6 +15,8 @@ from benchmarks import estimators, sizes
 from benchmarks.classifier import dense, digits, text, unevenly_scaled
 from benchmarks.exact_cases import KINDS, mirrored, paper_cases
 from benchmarks.units import mixture, panel
+from umaxent.paper.problems import CELLS
+from umaxent.paper.problems import draw as draw_batch
 
 
 class Result(NamedTuple):
@@ -59,6 +61,11 @@ def solve(seen, features=None, prior=None, method="ml", slack=0.0, interval=None
         found = fit.estimate(lambda p: [p[0] / p[1], (p[0] - p[1]) / (p[2] - p[3])])
         ends = np.arctan(np.transpose([found.low, found.high]))
     return Result(bool(fit.ok), scores, ends)
+
+
+def batch(seen, features):
+    fit = um.solve(observe(*seen), features, method="chi2", check=False, progress=False)
+    return Result(True, np.where(fit.ok, fit.entropy, -1))
 
 
 def default(channel, counts, features, truth, sums):
@@ -128,8 +135,17 @@ def on_the_papers_cases(rng, count):
 
 def symmetric(rng, count):
     """A search misses few of these, so it takes many to compare two."""
-    for _ in range(5 * count):
+    for _ in range(10 * count):
         yield "symmetric", exactly(mirrored(rng))
+
+
+def in_batches(rng, count):
+    for cell in CELLS[::4]:
+        drawn = draw_batch(*cell, count, rng=rng)
+        counts = rng.multinomial(10 ** rng.integers(1, 8, count), drawn.probs)
+        for name, kind, values in ("exact", "probs", drawn.probs), ("chi2", "counts", counts):
+            data = {"seen": (drawn.channel, kind, values), "features": drawn.features}
+            yield f"batches, {name}", data | {"call": batch}
 
 
 def on_weak_channels(rng, count):
@@ -207,6 +223,8 @@ def large(rng, count):
         yield "large, features", {"seen": [chain], "features": spins} | options
     yield "large, exact", {"seen": [known(sizes.banded(1000, 10**5))]}
     yield "large, exact", {"seen": [known(blur)]}
+    ratings = panel(rng, np.full(4, 0.25), 5000, 20, 1).to_numpy()
+    yield "large, raters", {"seen": [([0.5 * np.eye(4) + 0.125] * 20, "raters", ratings)]}
     rows = mixture(rng, 30_000, 100, "scales")
     yield "large, units", {"seen": [(rows, "units", None)]}
     seen = [(rows[:, ::2].repeat(2, axis=1), "units", None)]
@@ -214,12 +232,13 @@ def large(rng, count):
 
 
 def with_covariates(rng, count):
-    words = unevenly_scaled(*text(rng, 5000, 3000, 10), rng)
-    tables = (dense(*shape, rng)[:2] for shape in ((1000, 10, 2), (50_000, 30, 2), (10_000, 60, 8)))
-    for X, labels in (digits(1), words, *tables):
-        for C in (1, 100):
-            data = {"X": X, "labels": labels, "channel": None, "C": C}
-            yield "classifier, clean", data | {"call": classifier}
+    tables = [("digits", digits(1), C) for C in (1, 10**4)]
+    tables += [("words", unevenly_scaled(*text(rng, 5000, 3000, 10), rng), C) for C in (1, 100)]
+    shapes = (1000, 10, 2), (50_000, 30, 2), (10_000, 60, 8), (50_000, 20, 8)
+    tables += [("tall", dense(*shape, rng)[:2], 1) for shape in shapes]
+    for name, (X, labels), C in tables:
+        data = {"X": X, "labels": labels, "channel": None, "C": C}
+        yield f"classifier, {name}", data | {"call": classifier}
     for number in range(count):
         n_rows, n_classes = rng.choice([60, 300, 3000]), rng.integers(2, 4)
         X = rng.standard_t(rng.choice([2, 30]), (n_rows, rng.integers(1, 5)))
@@ -251,7 +270,7 @@ def of_the_default(rng, count):
 def problems(seed, scale):
     """Yield each problem's kind, its call, and the call's arguments."""
     groups = on_the_papers_cases, on_weak_channels, with_tables, large, with_covariates
-    for number, group in enumerate((*groups, of_the_default, symmetric)):
+    for number, group in enumerate((*groups, of_the_default, symmetric, in_batches)):
         for kind, data in group(np.random.default_rng([seed, number]), round(100 * scale)):
             if data:
                 yield kind, data.pop("call", solve), data

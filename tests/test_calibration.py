@@ -86,3 +86,10 @@ def test_counts_at_odds_with_the_calibration_find_the_best_column_to_blame():
     assert maxima[-1][0] > maxima[0][0] + 1
     fit = um.solve(um.Observed(from_confusion(table, truth="columns"), counts=counts), method="ml")
     assert_allclose(fit.p, maxima[-1][1], atol=1e-4)
+
+
+def test_a_sample_far_from_its_calibration_converges():
+    table = [[0, 1, 5, 4], [0, 1, 34, 9], [3, 1, 5, 1], [81, 95, 13, 0], [16, 2, 43, 86]]
+    seen = um.Observed(from_confusion(table, truth="columns"), counts=[132, 3, 15, 48, 2])
+    fit = um.solve(seen, [[1.26, 0.12, 0.19, -0.05]], method="ml")
+    assert fit.ok and fit.p_value < 1e-6

@@ -268,3 +268,14 @@ def test_a_mirror_image_that_the_counts_reject_is_no_alternative(method, counts)
     fit = um.solve([blind, um.Observed(np.eye(3), counts=counts)], [[-1, 0, 1]], method=method)
     assert "tied" not in fit.status and not len(fit.alternatives)
     assert_allclose(fit.p, np.divide(counts, 1000), atol=1e-3)
+
+
+def test_a_convex_family_is_searched_if_a_tiny_prior_hides_the_gradient():
+    seen = um.Observed([[0.9, 0.6, 0.1], [0.1, 0.4, 0.9]], counts=[634, 366])
+    fit = um.solve(seen, [[0, 1, 1], [1, 1, 0]], [1, 1e-30, 1e-30], method="ml")
+    assert fit.loglik == pytest.approx(634 * np.log(0.634) + 366 * np.log(0.366))
+
+
+def test_maximum_likelihood_keeps_one_count_in_a_trillion():
+    fit = um.solve(um.Observed(np.eye(3), counts=[1e12, 1, 1000]), method="ml")
+    assert fit.p[1] == pytest.approx(1e-12, rel=0.05, abs=0)

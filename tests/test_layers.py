@@ -1,6 +1,7 @@
 """Imports run one way, and `import umaxent` stays light."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -54,3 +55,10 @@ print(*{name.partition(".")[0] for name in sys.modules})
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"scipy", "pandas", "matplotlib", "sklearn", "nlopt", "tqdm"}
+
+
+def test_below_the_input_only_the_operator_asks_what_form_a_matrix_has():
+    question = re.compile(r"is_dense|is_?sparse|is_operator|tocsr")
+    layers = ("numerics", "core", "tables", "estimators", "reference")
+    files = (file for layer in layers for file in (PACKAGE / layer).glob("*.py"))
+    assert [f.name for f in files if question.search(f.read_text("utf-8"))] == ["operator.py"]
