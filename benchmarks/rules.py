@@ -76,6 +76,7 @@ RULES = [
     *rules(
         "core/local",
         ("drop slow runs that are behind", "best[group] - SAME_SCORE", "np.inf", f"{HARD}; {ML}"),
+        ("and then all but the best", "point.value <= best[group]", "True", "exact, an uneven"),
     ),
     *rules(
         "core/optima",
@@ -146,6 +147,8 @@ RULES = [
     ),
     *rules(
         "estimators/maxima",
+        ("hold the tables at first", "search(held(problem), seed, convex, screened=screened)",
+         "search(problem, seed, convex, screened=screened)\n        return found", "large, cal"),
         ("search where tables bend", "SLIGHT = 0.1", "SLIGHT = np.inf", "calibrated, weak"),
         ("search where a learned cell is 0", "best.vanishing[cells] &", "False &", "learned"),
     ),

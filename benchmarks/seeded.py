@@ -223,6 +223,9 @@ def large(rng, count):
         yield "large, features", {"seen": [chain], "features": spins} | options
     yield "large, exact", {"seen": [known(sizes.banded(1000, 10**5))]}
     yield "large, exact", {"seen": [known(blur)]}
+    table = rng.multinomial(5000, sizes.dense(50, 50).T).T
+    seen = [(table, "calibrated", sampled(sizes.dense(50, 50))[2])]
+    yield "large, calibrated", {"seen": seen, "features": sizes.powers(4, 50)}
     ratings = panel(rng, np.full(4, 0.25), 5000, 20, 1).to_numpy()
     yield "large, raters", {"seen": [([0.5 * np.eye(4) + 0.125] * 20, "raters", ratings)]}
     rows = mixture(rng, 30_000, 100, "scales")

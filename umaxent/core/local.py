@@ -8,8 +8,9 @@ from umaxent.core.optima import SAME_SCORE, Optima
 from umaxent.core.optimiser import Point, Problem
 from umaxent.numerics.batch import MAX_ENTRIES, Array, join, n_entries, pieces, put, take
 
-# Most runs end within the first number of steps. Those that may still be best get the second.
-STEPS = (20, 150)
+# Most runs end within the first number of steps. Those that are ahead of every finished one go on
+# for the second, and the best of those for the third.
+STEPS = (20, 25, 125)
 
 
 def descend(
@@ -41,11 +42,15 @@ def descend(
 def run(problem: Problem, start: Point, group: Array) -> tuple[Point, Array]:
     """Give every run a few steps, and more to those that may still be the best of their `group`."""
     point, converged = minimise(problem, start, max_steps=STEPS[0])
-    if not converged.all():
-        best = np.full(group.max() + 1, np.inf)
-        solved = converged & (problem.violation(point) <= 1)
-        np.minimum.at(best, group[solved], point.value[solved])
-        if len(subset := np.flatnonzero(~converged & (point.value < best[group] - SAME_SCORE))):
+    if converged.all():
+        return point, converged
+    best, solved = np.full(group.max() + 1, np.inf), converged & (problem.violation(point) <= 1)
+    np.minimum.at(best, group[solved], point.value[solved])
+    going = ~converged & (point.value < best[group] - SAME_SCORE)
+    for steps in STEPS[1:]:
+        if len(subset := np.flatnonzero(going)):
             slow = take((problem._replace(second_order=True), point), subset)
-            put((point, converged), subset, minimise(*slow, max_steps=STEPS[1]))
+            put((point, converged), subset, minimise(*slow, max_steps=steps))
+            np.fmin.at(best, group[subset], point.value[subset])
+            going &= ~converged & (point.value <= best[group])
     return point, converged

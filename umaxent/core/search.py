@@ -107,8 +107,7 @@ def search(
             wanted = np.ones(tilts.shape[:2], dtype=bool)
             if not number:
                 wanted[one_run[subset], 1:], wanted[:, 0] = False, initial is None
-            if wanted.any():
-                yield subset, ends_from(part, tilts, wanted, rho)
+            yield subset, ends_from(part, tilts, wanted, rho)
 
     optima = Optima.none(n, size) if initial is None else distinct(initial)
     exact = all(isinstance(term, Equality) for term in problem.terms)
@@ -120,5 +119,6 @@ def ends_from(problem: Problem, tilts: Array, wanted: Array, rho: Array) -> Opti
     ends, (owner, place) = Optima.empty(*tilts.shape), np.nonzero(wanted)
     # With no features nothing draws p back, and an interior-point method should begin well inside.
     mu = 1 / (rho[place] if problem.family.n_curved else ROUNDS[0].rhos[0])
-    put(ends, wanted, descend(problem, owner, tilts[wanted], rho=rho[place], mu=mu))
+    if len(owner):
+        put(ends, wanted, descend(problem, owner, tilts[wanted], rho=rho[place], mu=mu))
     return ends

@@ -1,18 +1,19 @@
-"""The maxima of a likelihood, where channel tables may be unknowns too.
+"""The maxima of a likelihood, whose channel tables may be unknowns too.
 
-Features, unknown tables and several samples that lose events can each give several maxima. Where
-tables are the only cause, the search ends at the first maximum if the data hold them in place
-there.
+From a far start a table bends to fit p, and takes many costly steps to come back. So the search
+over p holds the tables where they start, and they are freed at each maximum that it finds. A search
+with free tables follows only where their own counts do little to hold them.
 """
 
 import numpy as np
 
-from umaxent.core.optima import Optima
+from umaxent.core.optima import Optima, distinct
 from umaxent.core.optimiser import Problem
-from umaxent.core.search import search
-from umaxent.core.starts import ROUNDS
+from umaxent.core.search import ends_from, search
+from umaxent.core.starts import ROUNDS, central
+from umaxent.core.terms import Penalty
 from umaxent.estimators.learned import relabelled
-from umaxent.numerics.batch import Array, put, take
+from umaxent.numerics.batch import Array, join, put, take
 
 # Within this divergence of its frequencies, a column acts almost linearly and makes no new maximum.
 # On 500 problems, most at odds with their calibration, other maxima first appeared above 0.25.
@@ -28,21 +29,37 @@ def find_maxima(
     screened: bool = False,
 ) -> Optima:
     """See `umaxent.core.search.search`. The problem's last term is the likelihood."""
-    learned = problem.n_cells and problem.family.layout.learned
-    if problem.family.n_curved:
-        optima = search(problem, seed, convex, initial=initial, screened=screened)
-    elif not problem.n_cells:
-        optima = search(problem, seed, convex, initial=initial, two_suffice=True)
-    else:
-        optima = search(problem, seed, np.ones_like(convex), initial=initial, n_rounds=1)
-        if len(subset := np.flatnonzero(may_have_others(problem, take(optima, np.s_[:, 0])))):
-            part, first = take((problem, optima), subset)
-            # A few items give learned tables more maxima than any number of rounds would find.
-            n_rounds = 2 if learned else len(ROUNDS)
-            put(
-                optima, subset, search(part, seed, convex[subset], initial=first, n_rounds=n_rounds)
-            )
+    curved = bool(problem.family.n_curved)
+    if not problem.n_cells:
+        return search(
+            problem, seed, convex, initial=initial, screened=screened, two_suffice=not curved
+        )
+    # With no features and the tables held there is one maximum, so the central start is enough.
+    tilts, wanted = central(problem)[:, None], np.full((len(convex), 1), initial is None)
+    if curved:
+        found = search(held(problem), seed, convex, screened=screened)
+        more = np.pad(found.tilt, [(0, 0), (0, 0), (0, problem.n_cells)]), found.valid
+        tilts, wanted = join([(tilts, wanted), more], axis=1)
+    ends = ends_from(problem, tilts, wanted, np.resize(ROUNDS[0].rhos, wanted.shape[1]))
+    optima = distinct(ends if initial is None else join([initial, ends], axis=1))
+    learned = problem.family.layout.learned
+    if len(subset := np.flatnonzero(may_have_others(problem, take(optima, np.s_[:, 0])))):
+        part, first = take((problem, optima), subset)
+        # A few items give learned tables more maxima than any number of rounds would find.
+        n_rounds = 2 if learned else len(ROUNDS)
+        put(optima, subset, search(part, seed, convex[subset], initial=first, n_rounds=n_rounds))
     return relabelled(problem, optima) if learned else optima
+
+
+def held(problem: Problem) -> Problem:
+    """Return the problem in p alone, with the tables held where they start."""
+    (*terms, (rows, function, weight)), of_p = problem.terms, np.s_[:, : -problem.n_cells]
+    function = function._replace(share=function.share[of_p], saturated=function.saturated[of_p])
+    if function.background is not None:
+        function = function._replace(background=function.background[of_p])
+    terms.append(Penalty(rows.at(np.exp(problem.log_prior)).rows, function, weight))
+    inner, log_prior = problem.family.inner, problem.log_prior[of_p]
+    return Problem(inner, log_prior, problem.kl_weight, tuple(terms), problem.absolute)
 
 
 def may_have_others(problem: Problem, best: Optima) -> Array:

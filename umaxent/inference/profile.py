@@ -41,8 +41,8 @@ LEAST_CUTOFF = 1e-12
 # The first ρ and μ of each attempt at an end, whose distance is about 1. With a low ρ and a high μ
 # a run moves fast, but it can leave a curved region. Each later attempt stays nearer to its start.
 ATTEMPTS = tuple((30.0 * 10**k, 0.1 / 10**k) for k in range(5))
-# In a convex region the method of multipliers converges with any ρ, and a high one only shortens
-# steps.
+# With no features, a convex region's problem is convex in the variables of the steps. The method of
+# multipliers then converges with any ρ, and a high one only shortens steps.
 CONVEX_RHO = 300.0
 
 
@@ -101,7 +101,7 @@ class Ends(NamedTuple):
         problem, statistic = take((chunk.posed.problem, chunk.statistic), owner)
         sign, width = np.where(which < m, 1, -1), self.width[owner, which]
         target = self.targets.term(owner, which % m, sign * self.base[owner, which], -sign / width)
-        max_rho = np.where(chunk.posed.convex[owner] & bool(statistic), CONVEX_RHO, MAX_RHO)
+        convex = chunk.posed.convex[owner] & (bool(statistic) and chunk.posed.basis is None)
         terms, accuracy = [*problem.terms, Penalty(*target, np.ones((len(owner), 1)))], ACCURACY
         if statistic:
             rows, function, size = statistic
@@ -117,7 +117,7 @@ class Ends(NamedTuple):
             terms=tuple(terms),
             absolute=accuracy / 100,
             relative=accuracy,
-            max_rho=max_rho,
+            max_rho=np.where(convex, CONVEX_RHO, MAX_RHO),
         )
 
     def solve(
