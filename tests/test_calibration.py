@@ -93,3 +93,9 @@ def test_a_sample_far_from_its_calibration_converges():
     seen = um.Observed(from_confusion(table, truth="columns"), counts=[132, 3, 15, 48, 2])
     fit = um.solve(seen, [[1.26, 0.12, 0.19, -0.05]], method="ml")
     assert fit.ok and fit.p_value < 1e-6
+
+
+def test_an_interval_reaches_a_state_whose_calibration_alone_explains_the_sample():
+    # 17 of 21 and 676 of 1,000 differ by a deviance of only 1.8.
+    seen = um.Observed(from_confusion([[17, 6], [4, 15]], truth="columns"), counts=[676, 324])
+    assert um.solve(seen).interval()[0, 1] == 1

@@ -198,13 +198,15 @@ class Problem(NamedTuple):
             parts = take((self, trial, convex, tuple(predicted)), worse)
             put(trial, worse, Problem.corrected(*parts))
 
-        # The step's length is its root mean square in log x; or 0 if it gains too little to matter.
+        # The step's length is its root mean square in log x; or 0 if it changes too little to matter.
         decrease = np.abs(np.vecdot(family.centre(gradient, x), dx))
         length = np.sqrt(np.vecdot(np.maximum(x, trial.x) * taken, taken)) / fraction[:, 0]
         if self.relative or shares is not None:
             # A step among improbable states is long too, if it changes the value much.
             length = np.maximum(length, np.sqrt(decrease / (np.abs(point.value) + 1)))
-        return trial, np.where(decrease < self.accuracy(point), 0, length)
+        # The model can promise little and yet be far out, as when a step leaves an inactive bound.
+        negligible = np.fmax(decrease, trial.value - point.value) < self.accuracy(point)
+        return trial, np.where(negligible, 0, length)
 
     def corrected(self, point: Point, diagonal: Array, predicted: tuple[Array, ...]) -> Point:
         """Move a trial back to the signals that its step `predicted`: a second-order correction.
