@@ -76,7 +76,7 @@ RULES = [
     *rules(
         "core/local",
         ("drop slow runs that are behind", "best[group] - SAME_SCORE", "np.inf", f"{HARD}; {ML}"),
-        ("and then all but the best", "point.value <= best[group]", "True", "exact, an uneven"),
+        ("and then all but the best", "value <= best[group]", "True", "exact, an uneven"),
     ),
     *rules(
         "core/optima",
@@ -88,6 +88,7 @@ RULES = [
         "core/search",
         ("stop if two runs suffice", "two_suffice & (", "False & (", "batches, exact"),
         ("three runs must agree", "AGREEING = 3", "AGREEING = 1", "symmetric"),
+        ("finish each run with no features", "np.arange(len(owner))", "owner", "learned"),
         ("go on after a tie", " & ~tied.any(axis=1)", "", "symmetric"),
         ("distrust a tiny prior",
          "np.log(LEAST_MASS) / 2", "-np.inf", "counts::hides_the_gradient"),

@@ -44,13 +44,20 @@ def run(problem: Problem, start: Point, group: Array) -> tuple[Point, Array]:
     point, converged = minimise(problem, start, max_steps=STEPS[0])
     if converged.all():
         return point, converged
-    best, solved = np.full(group.max() + 1, np.inf), converged & (problem.violation(point) <= 1)
-    np.minimum.at(best, group[solved], point.value[solved])
-    going = ~converged & (point.value < best[group] - SAME_SCORE)
+
+    def standing() -> tuple[Array, Array]:
+        """Rank by the objective where the constraints are met, so that μ makes no difference."""
+        met = problem.violation(point) <= 1
+        return np.where(met, problem.objective(point), point.value), met
+
+    best, (value, met) = np.full(group.max() + 1, np.inf), standing()
+    np.minimum.at(best, group[converged & met], value[converged & met])
+    going = ~converged & (value < best[group] - SAME_SCORE)
     for steps in STEPS[1:]:
         if len(subset := np.flatnonzero(going)):
             slow = take((problem._replace(second_order=True), point), subset)
             put((point, converged), subset, minimise(*slow, max_steps=steps))
-            np.fmin.at(best, group[subset], point.value[subset])
-            going &= ~converged & (point.value <= best[group])
+            value = standing()[0]
+            np.fmin.at(best, group[subset], value[subset])
+            going &= ~converged & (value <= best[group])
     return point, converged

@@ -198,7 +198,8 @@ class Problem(NamedTuple):
             parts = take((self, trial, convex, tuple(predicted)), worse)
             put(trial, worse, Problem.corrected(*parts))
 
-        # The step's length is its root mean square in log x; or 0 if it changes too little to matter.
+        # The step's length is its root mean square in log x; or 0 if it changes too little to
+        # matter.
         decrease = np.abs(np.vecdot(family.centre(gradient, x), dx))
         length = np.sqrt(np.vecdot(np.maximum(x, trial.x) * taken, taken)) / fraction[:, 0]
         if self.relative or shares is not None:

@@ -117,8 +117,13 @@ def search(
 def ends_from(problem: Problem, tilts: Array, wanted: Array, rho: Array) -> Optima:
     """Solve from the `wanted` of `tilts` (n, k, size), each of the k with its own ρ and 1 / μ."""
     ends, (owner, place) = Optima.empty(*tilts.shape), np.nonzero(wanted)
-    # With no features nothing draws p back, and an interior-point method should begin well inside.
-    mu = 1 / (rho[place] if problem.family.n_curved else ROUNDS[0].rhos[0])
+    mu: Array | float = 1 / rho[place]
+    group = owner
+    if not problem.family.n_curved:
+        # An interior-point run should begin well inside, and shows only late how good it is.
+        mu, group = 1 / ROUNDS[0].rhos[0], np.arange(len(owner))
     if len(owner):
-        put(ends, wanted, descend(problem, owner, tilts[wanted], rho=rho[place], mu=mu))
+        put(
+            ends, wanted, descend(problem, owner, tilts[wanted], rho=rho[place], mu=mu, group=group)
+        )
     return ends
