@@ -97,6 +97,7 @@ RULES = [
         "core/starts",
         ("screen starts", "SCREENED_RHO = 100,", "SCREENED_RHO = 1,", "ml; lost; counts"),
         ("hold screened starts", "30.0), 30", "30.0), 1", "ml; lost; counts"),
+        ("opposite pairs", "noise[::2] *= -1", "pass", "proof::two_isolated_roots"),
         ("start near uniform", "tilts += toward_uniform", "toward_uniform", "stress::overrule"),
         ("discount outliers", "tilts * family.metric", "tilts", "conditional::an_outlier"),
     ),

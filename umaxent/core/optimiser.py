@@ -206,7 +206,8 @@ class Problem(NamedTuple):
             # A step among improbable states is long too, if it changes the value much.
             length = np.maximum(length, np.sqrt(decrease / (np.abs(point.value) + 1)))
         # The model can promise little and yet be far out, as when a step leaves an inactive bound.
-        negligible = np.fmax(decrease, trial.value - point.value) < self.accuracy(point)
+        rise = np.fmax(trial.value - point.value, 0)
+        negligible = np.maximum(decrease, rise**2) < self.accuracy(point)
         return trial, np.where(negligible, 0, length)
 
     def corrected(self, point: Point, diagonal: Array, predicted: tuple[Array, ...]) -> Point:

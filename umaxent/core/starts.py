@@ -38,10 +38,9 @@ def starts_of(
     """
     _, spreads, rhos = ROUNDS[number]
     spread = np.geomspace(*(spreads if n_tried == 1 else FAR), count).repeat(n_tried)
-    shape = len(spread), problem.log_prior.shape[-1]
-    tilts = random_tilts(
-        problem, np.random.default_rng([seed, number]).standard_normal(shape), spread
-    )
+    rng = np.random.default_rng([seed, number])
+    noise = opposite_pairs(rng, len(spread), problem.log_prior.shape[-1])
+    tilts = random_tilts(problem, noise, spread)
     if not number:
         return join([central(problem)[:, None], tilts], axis=1), np.resize(rhos, count + 1)
     tilts += toward_uniform(problem, len(spread))
@@ -59,6 +58,13 @@ def central(problem: Problem) -> Array:
     return np.log(np.where(shares > 0, shares, 1)) - np.where(shares > 0, problem.log_prior, 0)
 
 
+def opposite_pairs(rng: "np.random.Generator", count: int, size: int) -> Array:
+    """Return random vectors in opposite pairs, so that two starts try both signs of a weight."""
+    noise = rng.standard_normal(((count + 1) // 2, size)).repeat(2, axis=0)[:count]
+    noise[::2] *= -1
+    return noise
+
+
 def random_tilts(problem: Problem, noise: Array, spread: Array) -> Array:
     """Return tilts of each family, (n, k, size), along `noise` and of root mean square `spread`."""
     family, n = problem.family, len(problem.log_prior)
@@ -69,14 +75,14 @@ def random_tilts(problem: Problem, noise: Array, spread: Array) -> Array:
 
 
 def toward_uniform(problem: Problem, count: int) -> Array:
-    """Return tilts that move every other start to the most uniform member, or past it.
+    """Return tilts that move every other pair of starts to the most uniform member, or past it.
 
     In a curved family, a state whose prior is tiny has no gradient by which to rise.
     """
     log_prior = problem.log_prior
     curved = (np.arange(log_prior.shape[-1]) < problem.family.n_curved) & (log_prior > -np.inf)
     tilt = problem.family.project(np.where(curved, -log_prior, 0)[:, None])
-    return tilt * np.resize([0, 1, 0, 1, 0, 2, 0, 3], count)[:, None]  # Multiples of the way.
+    return tilt * np.resize([0, 0, 1, 1, 0, 0, 2, 3], count)[:, None]  # Multiples of the way.
 
 
 def screen(problem: Problem, tilts: Array) -> tuple[Array, Array]:
