@@ -248,7 +248,9 @@ def test_maximum_likelihood_settles_where_weights_run_off_at_several_speeds():
     drawn = draw(rng.integers(2, 9), rng.integers(2, 10), 20, rng=rng)
     features = rng.normal(size=drawn.features.shape)
     seen = um.Observed(drawn.channel, counts=rng.multinomial(10 ** rng.integers(1, 6), drawn.probs))
-    assert (um.solve(seen, features, method="ml").loglik >= um.solve(seen, features).loglik).all()
+    ml, default = (um.solve(seen, features, method=m).loglik for m in ("ml", "auto"))
+    # Where the default is the maximum too, they differ by the solver's accuracy, 1e-12 a count.
+    assert (ml >= default - 1e-12 * seen.counts.sum(axis=-1)).all()
 
 
 @pytest.mark.parametrize("method", ["auto", "ml"])
