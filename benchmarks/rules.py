@@ -26,22 +26,21 @@ def rules(module, *listed):
 
 HARD, ML = "exact, real; exact, hidden; exact, peaked", "ml, weak; lost"
 FREE, CURVED = "intervals, features=False", "intervals, features=True"
-SPEEDS = "counts::at_several_speeds"
 DEFAULT, RATIOS = "default's errors", "intervals of ratios"
 
 # fmt: off
 RULES = [
     *rules(
         "core/newton",
-        ("accept short steps that rise", "TRUSTED = 0.1", "TRUSTED = 0", "exact::a_flat_valley"),
+        ("accept short steps that rise", "TRUSTED = 0.1", "TRUSTED = 0", "batches, chi2"),
     ),
     *rules(
         "core/optimiser",
-        ("keep a refused step's multipliers", "np.isfinite(new), new", "False, new", SPEEDS),
+        ("keep a refused step's multipliers", "np.isfinite(new), new", "False, new", "batches"),
         ("second-order corrections", "CORRECTIONS = 2", "CORRECTIONS = 0", "g; calibrated, w"),
         ("a second correction",
          "CORRECTIONS = 2", "CORRECTIONS = 1", "default::unequal_strata"),
-        ("damp negative curvature", "np.minimum(extra, 0)", "0", SPEEDS),
+        ("damp negative curvature", "np.minimum(extra, 0)", "0", "symmetric"),
         ("raise ρ only as needed", "np.minimum(growth, needed)", "growth", f"g; chi2; {HARD}"),
         ("update estimates only when short", "np.where(short,", "np.where(True,", "batches"),
         ("count a step's gain in its length",
@@ -82,7 +81,7 @@ RULES = [
         "core/optima",
         ("stop where nearly convex", "NEARLY_CONVEX = 1.6", "NEARLY_CONVEX = 0", "exact, paper"),
         ("prefer a converged run",
-         "~ends.converged * SAME_SCORE", "0", "counts::tends_to_the_exact_answer"),
+         "~ends.converged * SAME_SCORE", "0", "ml; calibrated, weak"),
     ),
     *rules(
         "core/search",
@@ -122,7 +121,7 @@ RULES = [
         ("merge equal states", "equal.average(matrix)", "matrix", "exact, peaked"),
         ("Louis's Hessian", "exact_hessian=True", "exact_hessian=False", "learned"),
         ("relative accuracy with tables", "GAUSS_NEWTON = 1e-9", "GAUSS_NEWTON = 0",
-         "calibration::far_from_its"),
+         "calibrated, weak"),
     ),
     *rules(
         "estimators/exact",
