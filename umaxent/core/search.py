@@ -3,9 +3,12 @@
 Each round ranges further from the prior, and is run only for the problems that still need it. All
 the problems of a batch use the same random numbers.
 
-If m runs, failures included, have found w optima, the expected number of optima in all is w (m − 1)
-/ (m − w − 2). The search ends once that is below w + ½ (Boender and Rinnooy Kan, 1987), and several
-runs have reached the best. It can end sooner: see `search`. None of these rules proves anything.
+If m runs, failures included, have found w optima, the expected number of optima in all is
+
+    w (m − 1) / (m − w − 2)    (Boender and Rinnooy Kan, 1987).
+
+The search ends once that is below w + ½, and several runs have reached the best. It can end sooner:
+see `search`. None of these rules proves anything.
 """
 
 from collections.abc import Callable, Iterable, Iterator

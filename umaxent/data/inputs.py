@@ -235,9 +235,8 @@ def check_possible(seen: Observed, inputs: Inputs, which: str) -> None:
     if seen.counts is None:
         return
     allowed = (inputs.prior > 0) * 1.0
-    if (
-        inputs.structure and seen.channel.calibrated
-    ):  # A cell that was never seen is not impossible.
+    if inputs.structure and seen.channel.calibrated:
+        # A cell that was never seen is not impossible.
         parts = (
             np.ones(c.shape) if c.calibrated else expand(c.matrix) for c in leaves(seen.channel)
         )

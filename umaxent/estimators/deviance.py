@@ -90,10 +90,8 @@ def deviance(model: Model, *, every_signal: bool = False) -> Statistic:
         )
     counts, saturated, background = join(parts, axis=-1)
 
-    size, stops = (
-        sum(s.values.sum(axis=-1) for s in sources),
-        np.cumsum([0, *(p[0].shape[-1] for p in parts)]),
-    )
+    size = sum(source.values.sum(axis=-1) for source in sources)
+    stops = np.cumsum([0, *(sample.counts.shape[-1] for sample in samples)])
     spans = [slice(int(stops[i]), int(stops[i + 1])) for i in range(len(sources))]
     lossy = [i for i, source in enumerate(sources) if source.efficiency is not None]
     units = [slice(s.start, s.stop - (i in lossy)) for i, s in enumerate(spans) if sources[i].units]

@@ -9,8 +9,8 @@ two members of a log-linear family is in general not a member. The steps are:
 
 1. `pose` finds orthogonal bases of the features and of the constraints.
 2. `umaxent.core.search` runs an augmented Lagrangian method in the weights, from 1 to 197 starts.
-3. The best point is measured in the user's own signals. `restore_feasibility` acts if it misses
-them. 4. `take_limits` sets p to zero where the weights tend to infinity.
+3. The best point is measured in the user's signals. If it misses, `restore_feasibility` acts.
+4. `take_limits` sets p to zero where the weights tend to infinity.
 
 The answer is marked optimal only if the family is convex, the signals fix the features' means, or p
 solves program 6 too. Infeasible means that no solution was found, not that there is none.
@@ -29,7 +29,7 @@ from umaxent.core.terms import Penalty, Squares
 from umaxent.estimators.boundary import take_limits
 from umaxent.estimators.model import Model, Solution
 from umaxent.estimators.posing import INSIDE, Posed, pose
-from umaxent.numerics.batch import Array, put, take
+from umaxent.numerics.batch import Array, join, put, take
 from umaxent.numerics.linear import centre, even_on
 from umaxent.numerics.quasi_newton import Preconditioner
 from umaxent.numerics.spans import CHANNEL_RANK
@@ -87,10 +87,9 @@ def restore_feasibility(model: Model, posed: Posed, solution: Solution, seed: in
     problem = posed.problem._replace(
         kl_weight=np.zeros(n), terms=terms, absolute=1e-6, second_order=True
     )
-    # With no features the interior-point method starts afresh, from the middle.
-    tilt, mu = (
-        (central(problem), LEAST_SQUARES / 100) if model.features is None else (solution.tilt, 0)
-    )
+    tilt, mu = solution.tilt, 0.0
+    if model.features is None:  # The interior-point method starts afresh, from the middle.
+        tilt, mu = central(problem), LEAST_SQUARES / 100
     end = descend(problem, np.arange(n), tilt, rho=WARM_RHO, mu=mu)
     nearest = Solution.of(end.x, end.tilt, optimal=False).measured(model)
     nearer = np.flatnonzero(~(solution.residual <= nearest.residual))
@@ -107,7 +106,7 @@ def restore_feasibility(model: Model, posed: Posed, solution: Solution, seed: in
 def solve_large_program_6(model: Model, posed: Posed, seed: int) -> Solution:
     """Solve the dual by L-BFGS, for a channel that is too large to decompose."""
     rows, _, _, target = posed.problem.terms[0]
-    probs = np.concatenate([source.values for source in model.exact], axis=-1)
+    probs = join([source.values for source in model.exact], axis=-1)
 
     def refresh(step: int, p: Array) -> Preconditioner | None:
         # The dual's curvature along a signal is about that signal's probability.
